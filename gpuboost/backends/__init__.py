@@ -1,0 +1,64 @@
+"""The devices, and which one to use."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.numpy import NumpyBackend
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.state import Array
+from gpuboost.config import inform
+
+CPU: Backend = NumpyBackend()
+_DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
+
+
+class DeviceError(RuntimeError):
+    """A GPU was asked for and cannot be had. The message has the remedy."""
+
+
+def is_on_gpu(data: Any) -> bool:
+    """Whether `data` is an array in GPU memory, from any library."""
+    if isinstance(data, np.ndarray):
+        return False
+    if hasattr(data, "__dlpack_device__") and hasattr(data, "shape"):
+        return data.__dlpack_device__()[0] in _DLPACK_CUDA
+    return hasattr(data, "__cuda_array_interface__")
+
+
+def adopt(data: Any) -> Array:
+    """Return a GPU array of any library as a CuPy view, once its producer has written it."""
+    from gpuboost.backends.cuda import runtime
+
+    return runtime.adopt(data)
+
+
+def home_of(array: Array) -> Backend:
+    """Return the backend that holds a NumPy or CuPy array."""
+    if not is_on_gpu(array):
+        return CPU
+    from gpuboost.backends import cuda
+
+    return cuda.open_backend(array.device.id)
+
+
+def select_backend(device: str, home: Backend = CPU, quiet: bool = False) -> Backend:
+    """Return the backend that `device` names. Data already on a GPU, its `home`, stays there."""
+    if device == "cpu":
+        return CPU
+    index = device.partition(":")[2]
+    if home.is_gpu and not index:
+        choice, reason = home, "the data is there"
+    else:
+        from gpuboost.backends import cuda
+
+        try:
+            choice = cuda.open_backend(int(index) if index else None)
+            reason = "it has the most free memory"
+        except DeviceError as error:
+            if device != "auto":
+                raise DeviceError(f"device={device!r} cannot be used: {error}") from None
+            choice, reason = CPU, str(error)
+    if device == "auto" and not quiet:
+        inform(f"device='auto' chose {choice.name}: {reason}")
+    return choice

@@ -1,0 +1,84 @@
+"""Chooses each tree's fixed-point units and sets up its root. Twin: kernels/plant.cu."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpuboost.backends.gain import leaf_weight
+from gpuboost.backends.numpy.threads import for_each, spans
+from gpuboost.backends.state import BUILT, Trees
+
+if TYPE_CHECKING:
+    from gpuboost.collective import Collective
+
+_TYPICAL_BITS = 24  # Of the largest value that is not an outlier.
+_SUM_BITS = 51  # Of the bound on Σ|value|; rounding each row up cannot double it.
+_CEILINGS = np.ldexp(1.0, np.arange(256) - 126)  # Above every float32 of each biased exponent.
+
+
+def _count_exponents(gradients: np.ndarray) -> np.ndarray:
+    """Return int64 (n_trees, n_planes, 2, 256): the nonzero values with each exponent."""
+    planes = gradients.view(np.uint32).reshape(np.prod(gradients.shape[:2]), -1, 2)
+    counts = np.zeros((len(planes), 2, 256), np.int64)
+    for plane, count in zip(planes, counts, strict=True):
+        for rows in spans(len(plane), 1 << 16):
+            for channel in range(2):
+                magnitudes = plane[rows, channel] << 1
+                count[channel] += np.bincount(magnitudes >> 24, minlength=256)
+                count[channel, 0] -= len(magnitudes) - np.count_nonzero(magnitudes)
+    return counts.reshape(*gradients.shape[:2], 2, 256)
+
+
+def _choose_units(trees: Trees, counts: np.ndarray) -> None:
+    at_least = counts[..., ::-1].cumsum(axis=-1)[..., ::-1]
+    nonzero = at_least[..., :1]
+    outliers = np.minimum(np.maximum(64, nonzero // 1024), nonzero // 2)
+    typical = np.maximum((at_least > outliers).sum(axis=-1) - 1, 0) - 126
+    bound = np.frexp((counts * _CEILINGS).cumsum(axis=-1)[..., -1])[1]
+    exponents = np.maximum(typical - _TYPICAL_BITS, bound - _SUM_BITS).clip(-126, 126)
+    trees.units[...] = np.ldexp(1.0, exponents)
+    # XGBoost's least gain of 1e-6 suits gradients near 1. Once g²/h is under 2^-10, it follows.
+    typical = typical[:, : trees.rules.leaf_size]
+    scale = (2 * typical[..., 0] - typical[..., 1] + 10).max(axis=1)
+    trees.min_gain[...] = np.ldexp(1e-6, np.minimum(scale, 0))
+    trees.faults |= counts[..., 255].any()
+
+
+def quantise(pairs: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Return float32 (..., n_rows, 2) as float64 whole numbers of `units`, which is (..., 2)."""
+    whole = np.empty(pairs.shape)
+    for channel in range(2):
+        np.multiply(pairs[..., channel], 1 / units[..., channel, None], out=whole[..., channel])
+    np.rint(whole, out=whole)
+    np.copyto(whole[..., 1], 1, where=(whole[..., 1] == 0) & (pairs[..., 1] > 0))
+    return whole
+
+
+def plant(trees: Trees, collective: Collective) -> None:
+    counts = _count_exponents(trees.gradients)
+    collective.sum(counts)
+    _choose_units(trees, counts)
+    if trees.faults[0]:
+        trees.gradients[...] = 0  # The fit is about to fail; NaN would only add warnings.
+
+    # (g, h) as one complex number in real units: one call adds both, and sums stay exact.
+    fixed = trees.scratch("fixed", trees.gradients.shape[:3], np.complex128)
+    blocks = spans(fixed.shape[2], max((1 << 15) // (fixed.shape[0] * fixed.shape[1]), 1024))
+
+    def fix(rows: slice) -> None:
+        whole = quantise(trees.gradients[:, :, rows], trees.units)
+        np.multiply(whole[..., 0], trees.units[..., :1], out=fixed.real[..., rows])
+        np.multiply(whole[..., 1], trees.units[..., 1:], out=fixed.imag[..., rows])
+
+    for_each(fix, blocks)
+    sums = (fixed.sum(axis=2)[..., None].view(np.float64) / trees.units).astype(np.int64)
+    collective.sum(sums)
+
+    g, h = np.moveaxis((sums * trees.units)[:, : trees.rules.leaf_size], -1, 0)
+    trees.nodes[:, 0] = -1, 0, 0, -1, -1, -1, BUILT, 0
+    trees.sums[:, 0] = sums
+    trees.weights[:, 0] = leaf_weight(np, trees.rules, g, h)
+    trees.bounds[:, 0] = -np.inf, np.inf
+    trees.tally[...] = 0

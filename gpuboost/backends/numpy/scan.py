@@ -1,0 +1,225 @@
+"""Finds each node's best split in its histogram. Twin: kernels/scan.cu."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from gpuboost.backends.gain import leaf_weight, least_hessian, split_scores, sum_planes
+from gpuboost.backends.numpy.threads import for_each, spans
+from gpuboost.backends.state import (
+    BIN,
+    DERIVED,
+    FEATURE,
+    MISSING_LEFT,
+    PARENT,
+    ROLE,
+    UNUSED,
+    Cuts,
+    Histograms,
+    Level,
+    Trees,
+)
+
+_BLOCK_CELLS = 1 << 15
+
+
+@dataclass(frozen=True)
+class _NumericCells:
+    """The cells of a tree's numeric features, side by side."""
+
+    cells: np.ndarray | None  # Their places in a histogram; None if they are all of it.
+    starts: np.ndarray  # Each feature's first cell, which holds its missing values.
+    sizes: np.ndarray
+    feature: np.ndarray  # Of each cell.
+    code: np.ndarray
+    owner_start: np.ndarray
+    descending: np.ndarray  # The cells by rising feature and falling code.
+    not_a_cut: np.ndarray  # Cells after which missing-right has no threshold to offer.
+
+
+@lru_cache(maxsize=4)
+def _numeric_cells(bins: Cuts, chosen: bytes) -> _NumericCells:
+    features = np.flatnonzero(np.frombuffer(chosen, bool) & ~bins.categorical)
+    sizes = bins.n_codes[features]
+    starts = sizes.cumsum() - sizes
+    feature, owner_start = np.repeat(features, sizes), np.repeat(starts, sizes)
+    code = np.arange(len(feature)) - owner_start
+    cells = None if len(features) == bins.n_features else bins.offsets[feature] + code
+    descending = owner_start + np.repeat(sizes - 1, sizes) - code
+    not_a_cut = np.concatenate([starts, starts + sizes - 1])
+    return _NumericCells(cells, starts, sizes, feature, code, owner_start, descending, not_a_cut)
+
+
+class _Search:
+    """The best split so far of some nodes. Sums are complex g + hi, (n_planes, nodes, ...)."""
+
+    def __init__(
+        self, trees: Trees, tree: np.ndarray, node: np.ndarray, allowed: np.ndarray | None
+    ):
+        self.trees, self.tree, self.node, self.allowed = trees, tree, node, allowed
+        self.each = np.arange(len(node))
+        real = trees.sums[tree, node] * trees.units[tree]
+        self.total = real.view(np.complex128).transpose(1, 0, 2)
+        self.bounds = tuple(trees.bounds[tree, node].T[..., None])
+        self.score = np.full(len(node), -np.inf)
+        self.split = np.full((3, len(node)), -1)  # Feature, bin, missing left.
+        self.left = np.zeros(self.total.shape[:2], np.complex128)
+
+    def offer(
+        self,
+        left: np.ndarray,
+        feature: np.ndarray,
+        code: np.ndarray,
+        missing_left: np.ndarray | int,
+        barred: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Score candidates listed in tie order. Return the nodes that took one, and which."""
+        rules = self.trees.rules
+        direction = None if rules.monotone is None else rules.monotone[feature]
+        sums = np.ascontiguousarray(left.real), np.ascontiguousarray(left.imag)
+        total = self.total.real, self.total.imag
+        scores = split_scores(np, rules, sums, total, self.bounds, direction)
+        if barred is not None:
+            scores[:, barred] = -np.inf
+        if self.allowed is not None:
+            np.copyto(scores, -np.inf, where=self.allowed.take(feature, axis=1) == 0)
+        best = scores.argmax(axis=1)
+        top = scores[self.each, best]
+        won = np.flatnonzero(
+            (top > self.score) | ((top == self.score) & (feature[best] < self.split[FEATURE]))
+        )
+        best = best[won]
+        self.score[won], self.left[:, won] = top[won], left[:, won, best]
+        self.split[FEATURE, won], self.split[BIN, won] = feature[best], code[best]
+        self.split[MISSING_LEFT, won] = (
+            missing_left if isinstance(missing_left, int) else missing_left[best]
+        )
+        return won, best
+
+    def try_thresholds(self, cells: np.ndarray, numeric: _NumericCells) -> None:
+        """Overwrites `cells`."""
+        if numeric.cells is not None:
+            cells = cells.take(numeric.cells, axis=2)
+        missing = cells[..., numeric.starts]
+        # Each feature's cells add up to the node's total, so taking away the previous feature's
+        # present values restarts the running sum.
+        cells[..., 0] = 0
+        cells[..., numeric.starts[1:]] = missing[..., :-1] - self.total
+        present = np.cumsum(cells, axis=2, out=cells)
+        self.offer(present, numeric.feature, numeric.code, 0, numeric.not_a_cut)
+        has_missing = missing.any(axis=(0, 1))
+        if not has_missing.any():
+            return
+        # Where one node misses nothing, these tie with the splits above and lose.
+        order = numeric.descending[np.repeat(has_missing, numeric.sizes)]
+        left = present.take(order, axis=2)
+        left += np.repeat(missing[..., has_missing], numeric.sizes[has_missing], axis=2)
+        self.offer(left, numeric.feature[order], numeric.code[order], 1)
+
+    def try_categories(self, cells: np.ndarray, feature: int) -> None:
+        """`cells` are one feature's: missing, its categories, unknown."""
+        rules, categories = self.trees.rules, cells[..., 1:-1]
+        n_categories = categories.shape[2]
+        one_hot = n_categories < rules.max_cat_to_onehot
+        if one_hot:
+            rest = self.total - categories
+            left = np.stack([rest, rest - cells[..., :1]], axis=3).reshape(*rest.shape[:2], -1)
+            missing_left = np.tile([1, 0], n_categories)
+        else:
+            order = np.argsort(self._category_keys(categories), axis=1, kind="stable")
+            steps = min(n_categories, rules.max_cat_threshold) - 1
+            first = categories[:, self.each[:, None], order[:, :steps]].cumsum(axis=2)
+            last = categories[:, self.each[:, None], order[:, ::-1][:, :steps]].cumsum(axis=2)
+            left = np.concatenate([self.total - first, last], axis=2)
+            missing_left = np.repeat([1, 0], steps)
+        if not len(missing_left):
+            return
+        same = np.zeros_like(missing_left)
+        won, best = self.offer(left, same + feature, same, missing_left)
+        right = np.zeros((len(won), 32 * self.trees.sets.shape[2]), bool)
+        if one_hot:
+            right[np.arange(len(won)), best // 2] = True
+        else:
+            n_right = np.where(best < steps, best + 1, n_categories - (best - steps + 1))
+            np.put_along_axis(right, order[won], np.arange(n_categories) < n_right[:, None], axis=1)
+        words = np.packbits(right, axis=1, bitorder="little").view(np.uint32)
+        self.trees.sets[self.tree[won], self.node[won]] = words
+
+    def _category_keys(self, categories: np.ndarray) -> np.ndarray:
+        rules = self.trees.rules
+        sums = categories[: rules.leaf_size]
+        weights = leaf_weight(np, rules, sums.real, sums.imag)
+        if rules.leaf_size == 1:
+            return weights[0]
+        return sum_planes(weights * self.trees.weights[self.tree, self.node].T[..., None])
+
+    def store(self) -> None:
+        trees, at = self.trees, (self.tree, self.node)
+        trees.nodes[*at, :3] = np.maximum(self.split.T, (-1, 0, 0))
+        trees.gain[at] = self.score
+        trees.left_sums[at] = self.left.T[..., None].view(np.float64) / trees.units[self.tree]
+
+
+def _slot(trees: Trees, level: Level, tree: np.ndarray, node: np.ndarray) -> np.ndarray:
+    if not level.subtracts:
+        return node - level.first
+    return (node - level.first) // 2 + (trees.nodes[tree, node, ROLE] == DERIVED) * level.n_built
+
+
+def _node_blocks(
+    trees: Trees, histograms: Histograms, by_tree: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield (tree, node) arrays of the nodes heavy enough to split."""
+    level, rules = histograms.level, trees.rules
+    first = level.first + (histograms.first << level.subtracts)
+    nodes = slice(first, first + (len(histograms.built) << level.subtracts))
+    hessians = (
+        trees.sums[:, nodes, : rules.leaf_size, 1] * trees.units[:, None, : rules.leaf_size, 1]
+    )
+    # A little under twice, since the children's hessians are summed with their own rounding.
+    heavy = hessians.sum(axis=2) >= 1.999 * least_hessian(rules)
+    tree, position = np.nonzero(heavy & (trees.nodes[:, nodes, ROLE] != UNUSED))
+    borders = np.flatnonzero(np.diff(tree)) + 1 if by_tree else []
+    step = 2 * _BLOCK_CELLS // histograms.built[0, 0].size
+    for trees_of, positions in zip(
+        np.split(tree, borders), np.split(position, borders), strict=True
+    ):
+        for block in spans(len(positions), step):
+            yield trees_of[block], first + positions[block]
+
+
+def scan(trees: Trees, bins: Cuts, histograms: Histograms, allowed: np.ndarray | None) -> None:
+    level = histograms.level
+    built = histograms.built.view(np.complex128)[..., 0]
+
+    def cells_of(tree: np.ndarray, node: np.ndarray) -> np.ndarray:
+        slot = ((node - level.first) >> level.subtracts) - histograms.first
+        cells = built[slot, tree]
+        if histograms.parent_level is not None and histograms.parents is not None:
+            derived = np.flatnonzero(trees.nodes[tree, node, ROLE] == DERIVED)
+            tree, parent = tree[derived], trees.nodes[tree[derived], node[derived], PARENT]
+            parents = histograms.parents.view(np.complex128)[..., 0]
+            rest = parents[_slot(trees, histograms.parent_level, tree, parent), tree]
+            rest -= cells[derived]
+            cells[derived] = rest
+            if histograms.derived is not None:
+                histograms.derived.view(np.complex128)[slot[derived], tree, ..., 0] = rest
+        return cells.transpose(1, 0, 2)
+
+    def search_block(block: tuple[np.ndarray, np.ndarray]) -> None:
+        tree, node = block
+        cells, features = cells_of(tree, node), trees.features[tree[0]]
+        own = None
+        if allowed is not None:
+            own = allowed[tree, node - level.first]
+        search = _Search(trees, tree, node, own)
+        for feature in np.flatnonzero(features & bins.categorical):
+            search.try_categories(cells[..., slice(*bins.offsets[feature : feature + 2])], feature)
+        numeric = _numeric_cells(bins, features.tobytes())
+        if len(numeric.starts):
+            search.try_thresholds(cells, numeric)
+        search.store()
+
+    for_each(search_block, list(_node_blocks(trees, histograms, not trees.features.all())))

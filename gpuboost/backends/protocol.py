@@ -1,0 +1,197 @@
+"""The array work of training and prediction, as every device offers it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from gpuboost.backends.state import Array, Cuts, FeatureRules, Histograms, Level, Page, Trees
+
+if TYPE_CHECKING:
+    from gpuboost.backends.packing import PackedForest
+    from gpuboost.collective import Collective
+
+
+class Backend(Protocol):
+    """A device. Calls cover a whole level and do not wait for the device unless they say so."""
+
+    name: str  # "cpu" or "cuda:N".
+    is_gpu: bool
+    xp: Any  # The array namespace: NumPy or CuPy.
+    histogram_dtype: Any
+    histogram_budget: int  # Bytes for one level's histograms.
+    batch_bytes: int  # Bytes of raw values worth handling in one call.
+
+    def activate(self, n_threads: int = 0) -> AbstractContextManager[None]:
+        """Enclose every use of the backend: selects its device, stream and CPU threads."""
+        ...
+
+    def to_device(self, array: Array) -> Array:
+        """Return a C-contiguous array on this device, copying only if needed."""
+        ...
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """Return a NumPy array. Waits for the device."""
+        ...
+
+    def clear(self, array: Array) -> None:
+        """Zero a contiguous array."""
+        ...
+
+    def release(self) -> None:
+        """Hand memory that no array uses back to the device."""
+        ...
+
+    def record(self, work: Callable[[], object]) -> Callable[[], object]:
+        """Return a cheaper way to repeat `work`, which has run before and only calls stages."""
+        ...
+
+    def stage(self, name: str) -> Any:
+        """Return this backend's module of an optional stage; its functions take the backend."""
+        ...
+
+    def map_rows(self, formula: Callable[..., Any], *args: Any) -> Array:
+        """Return `formula(xp, *args)` as float64 (outputs or 1, n_rows), computed in one pass.
+
+        Arrays are (outputs, n_rows), (1, n_rows), (n_rows,) or (outputs, 1), and are read as
+        float64. Floats may change from call to call; any other argument is compiled in. The
+        formula is a module-level function that uses operators and the functions of
+        `numpy.formulas.RowMath`.
+        """
+        ...
+
+    def map_gradients(self, formula: Callable[..., Any], *args: Any, out: Array) -> None:
+        """Like `map_rows`, for a formula that returns (g, h), into float32 (outputs, n_rows, 2)."""
+        ...
+
+    def exact_sum(self, values: Array, collective: Collective) -> Array:
+        """Sum float64 (m, n_rows) over all workers' rows into (m,), whatever their order.
+
+        Terms are rounded to 2^-60 of the largest. If one is not finite, neither is the sum.
+        """
+        ...
+
+    def make_bins(self, cuts: Cuts) -> Any:
+        """Return the cuts in the form that this backend's stages take as `bins`."""
+        ...
+
+    def new_page(self, bins: Any, first_row: int, n_rows: int, lean: bool = False) -> Page:
+        """Allocate a page. A lean one leaves out copies that only add speed."""
+        ...
+
+    def bin_rows(self, bins: Any, values: Array, page: Page, at: int) -> None:
+        """Write the codes of float (rows, n_features) into the page from its row `at`."""
+        ...
+
+    def decode_rows(self, bins: Any, page: Page, start: int, stop: int) -> Array:
+        """Return (rows, n_features) floats that have the codes of the page's rows start:stop."""
+        ...
+
+    def flag_strays(self, values: Array, known: Array, counts: Array) -> Array:
+        """Return uint8 (n_features): whether a column has a number that is not known.
+
+        `known` is float64 (n_features, m), sorted; row f has counts[f] values, or -1 to skip f.
+        """
+        ...
+
+    def sample_rows(
+        self,
+        trees: Trees,
+        gradients: Array,
+        sources: Array,
+        first_row: int,
+        rate: float,
+        limits: Array | None,
+        weights: Array | None,
+    ) -> None:
+        """Fill trees.gradients from (outputs, n_rows, 2), zeroing the rows a tree does not draw.
+
+        `sources` is int32 (n_trees, 2): a tree's first output, and its row of `weights`, whose
+        zeros are not counted as rows. With `limits` (n_trees), a row is kept with probability
+        √Σ(g² + 0.1h²) / limit and scaled to make up for it; otherwise with probability `rate`.
+        """
+        ...
+
+    def plant(self, trees: Trees, collective: Collective) -> None:
+        """Choose each tree's fixed-point units from its gradients, and set up its root."""
+        ...
+
+    def choose_features(self, trees: Trees, level: Level, rules: FeatureRules) -> Array:
+        """Return uint8 (n_trees, width, n_features): 1 where a node may split."""
+        ...
+
+    def track_rows(self, trees: Trees, page: Page, max_nodes: int, alone: bool) -> Any:
+        """Return the state that follows a page's rows through the trees, passed as `rows`.
+
+        Unless `alone`, what `route` lists lasts only until another page is routed.
+        """
+        ...
+
+    def select_columns(self, trees: Trees, bins: Any, features: np.ndarray) -> None:
+        """Prepare to skip the features outside host uint8 (n_trees, n_features)."""
+        ...
+
+    def route(
+        self, trees: Trees, bins: Any, page: Page, rows: Any, parents: Level, level: Level
+    ) -> None:
+        """Move the page's rows from the level above into `level`."""
+        ...
+
+    def build_histograms(
+        self, trees: Trees, bins: Any, page: Page, rows: Any, histograms: Histograms
+    ) -> None:
+        """Add the page's fixed-point gradients to `histograms.built`."""
+        ...
+
+    def scan(self, trees: Trees, bins: Any, histograms: Histograms, allowed: Array | None) -> None:
+        """Store the best split of each node that the histograms cover.
+
+        `allowed` comes from `choose_features`, or is None for all of `trees.features`. Equal scores
+        go to the lowest feature, then to missing right at the lowest bin, then to missing left at
+        the highest.
+        """
+        ...
+
+    def commit(self, trees: Trees, level: Level, children: Level) -> None:
+        """Split the level's nodes that gain enough and fit `max_leaves`; set up their children."""
+        ...
+
+    def settle(self, trees: Trees, n_nodes: int, rate: float) -> Array:
+        """Return new records (n_trees, n_nodes, RECORD_VALUE + leaf_size) of the finished trees.
+
+        A node below a split that lost its rank takes the value of the leaf that replaces it.
+        """
+        ...
+
+    def add_leaves(
+        self,
+        trees: Trees,
+        bins: Any,
+        page: Page,
+        rows: Any | None,
+        records: Array,
+        sources: Array,
+        margin: Array,
+    ) -> None:
+        """Add each row's leaves to float64 (outputs, n_rows), tree by tree.
+
+        Rows descend from where `rows` left them, or from the root.
+        """
+        ...
+
+    def make_predictor(self, forest: PackedForest) -> Predictor: ...
+
+
+class Predictor(Protocol):
+    """A forest on a device. `values` is C-contiguous float (n_rows, n_features)."""
+
+    def add_margins(self, values: Array, margin: Array) -> None:
+        """Add the rows' leaves to contiguous float64 (outputs, n_rows), in tree order."""
+        ...
+
+    def leaves(self, values: Array) -> Array:
+        """Return int32 (n_rows, n_trees): the node that each row reaches in each tree."""
+        ...

@@ -1,0 +1,221 @@
+"""The data that stages pass to each other. kernels/state.cuh describes the same layouts."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # A NumPy or CuPy array, as the backend's `xp` makes them.
+
+# Columns of Trees.nodes.
+FEATURE = 0  # Of the best split; -1 if there is none.
+BIN = 1  # Codes above it go right.
+MISSING_LEFT = 2
+LEFT = 3  # The left child, with the right one next to it; -1 until the node is split.
+PARENT = 4
+RANK = 5  # Place among the tree's splits; -1 for a leaf, and for a split that lost its place.
+ROLE = 6
+KEY = 7  # Hash of the path from the root, which names the node when features are drawn.
+NODE_FIELDS = 8
+
+# Values of ROLE. The lighter of two siblings is built from rows and the other by subtraction.
+UNUSED, BUILT, DERIVED = 0, 1, 2
+
+# A settled node is a float64 record: FEATURE, BIN, MISSING_LEFT, LEFT, and then these.
+RECORD_RANK, RECORD_GAIN, RECORD_COVER, RECORD_THRESHOLD, RECORD_VALUE = 4, 5, 6, 7, 8
+
+
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """How values become codes, and where each code's cell lies in a histogram. Host arrays.
+
+    Code 0 means missing. A number's code is 1 plus the count of its feature's thresholds that it
+    reaches. Category c has code c + 1, and the feature's last code is for unknown categories.
+    """
+
+    offsets: np.ndarray  # int32 (n_features + 1): feature f owns cells offsets[f]:offsets[f + 1].
+    # float64 (n_cells): the least value with each code. NaN for code 0; -inf for a number's code 1.
+    floors: np.ndarray
+    categorical: np.ndarray  # bool (n_features)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.categorical)
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.floors)
+
+    @cached_property
+    def n_codes(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def set_words(self) -> int:
+        """The uint32 words in a bit set of any feature's categories."""
+        return -(-int(self.n_codes[self.categorical].max(initial=0)) // 32)
+
+    @cached_property
+    def fits_float32(self) -> bool:
+        with np.errstate(over="ignore"):
+            return np.array_equal(self.floors.astype(np.float32), self.floors, equal_nan=True)
+
+    def same_as(self, other: Cuts) -> bool:
+        return self is other or (
+            np.array_equal(self.offsets, other.offsets)
+            and np.array_equal(self.floors, other.floors, equal_nan=True)
+        )
+
+
+@dataclass(frozen=True)
+class Page:
+    """The codes of consecutive rows. The arrays' layout is the backend's own."""
+
+    first_row: int
+    n_rows: int
+    arrays: tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What decides a split and a leaf."""
+
+    reg_lambda: float
+    reg_alpha: float
+    gamma: float
+    min_child_weight: float
+    min_child_samples: int
+    max_delta_step: float
+    max_leaves: int
+    best_first: bool
+    max_cat_to_onehot: int
+    max_cat_threshold: int
+    leaf_size: int  # Outputs of one tree.
+    monotone: Array | None  # int8 (n_features)
+
+    @property
+    def n_planes(self) -> int:
+        """Gradient pairs a row has in one tree: one an output, then (1, 0) if rows are counted."""
+        return self.leaf_size + (self.min_child_samples > 1)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a leaf's score is simply T² / (H + λ)."""
+        return self.leaf_size == 1 and self.monotone is None and not self.max_delta_step
+
+
+@dataclass(frozen=True)
+class FeatureRules:
+    """What narrows a tree's features down to a node's."""
+
+    by_level: float
+    by_node: float
+    weights: Array | None  # float64 (n_features)
+    groups: Array | None  # uint8 (n_groups, n_features): who may share a path.
+
+
+@dataclass(frozen=True)
+class Level:
+    """Nodes first:first + width of every tree. Siblings are adjacent, and used nodes come first."""
+
+    depth: int
+    first: int
+    width: int
+    subtracts: bool = False  # Only the lighter siblings' histograms are built from rows.
+
+    @property
+    def stop(self) -> int:
+        return self.first + self.width
+
+    @property
+    def n_built(self) -> int:
+        return self.width // 2 if self.subtracts else self.width
+
+
+@dataclass(frozen=True)
+class Histograms:
+    """Slots first:first + len(built) of a level; arrays are (slots, trees, planes, cells, 2).
+
+    In a level that subtracts, slot s belongs to nodes 2s and 2s + 1, and a complete level is
+    stored as all its built histograms followed by all its derived ones. Otherwise slot s is node s.
+    """
+
+    level: Level
+    first: int
+    built: Array
+    derived: Array | None = None  # Where the scan leaves its subtractions for the next level.
+    parent_level: Level | None = None
+    parents: Array | None = None
+
+
+class Scratch:
+    """Named buffers that only grow, so that a repeated pass allocates nothing."""
+
+    def __init__(self, xp: Any) -> None:
+        self._xp = xp
+        self._buffers: dict[str, Array] = {}
+
+    def __call__(self, name: str, shape: tuple[int, ...], dtype: Any) -> Array:
+        size = math.prod(shape)
+        if name not in self._buffers or self._buffers[name].size < size:
+            self._buffers.pop(name, None)  # Free the old one first.
+            self._buffers[name] = self._xp.empty(size, dtype)
+        return self._buffers[name][:size].reshape(shape)
+
+
+@dataclass(eq=False)
+class Trees:
+    """Trees that grow together, on the device. Node arrays are (n_trees, capacity, ...)."""
+
+    rules: Rules
+    categorical: Array  # uint8 (n_features)
+    gradients: Array  # float32 (n_trees, n_planes, n_rows, 2); zero for rows left out.
+    keys: Array  # uint64 (n_trees): what each tree's draws derive from.
+    features: Array  # uint8 (n_trees, n_features): 1 where the tree may split.
+    units: Array  # float64 (n_trees, n_planes, 2): the power of two that an integer 1 stands for.
+    min_gain: Array  # float64 (n_trees)
+    tally: Array  # int32 (n_trees, 2): ranked splits, and splits made at the last level.
+    faults: Array  # int32 (1): set once a gradient is not finite.
+    scratch: Scratch
+    nodes: Array = None  # int32 (..., NODE_FIELDS)
+    sums: Array = None  # int64 (..., n_planes, 2), in units.
+    left_sums: Array = None  # The same for the left side of the best split.
+    gain: Array = None  # float64: a search leaves the children's score, and commit the gain.
+    threshold: Array = None  # float64; only searches that use no bins fill it.
+    weights: Array = None  # float64 (..., leaf_size)
+    bounds: Array = None  # float64 (..., leaf_size, 2): the weights' monotone limits.
+    sets: Array = None  # uint32 (..., set_words): bit c is set if category c goes right.
+    cache: dict[str, Any] = field(default_factory=dict)  # The backend's; cleared when arrays move.
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.keys)
+
+    @property
+    def capacity(self) -> int:
+        return 0 if self.nodes is None else self.nodes.shape[1]
+
+    def reserve(self, xp: Any, capacity: int, set_words: int) -> None:
+        """Make room for `capacity` nodes a tree, keeping those that exist."""
+        if capacity <= self.capacity:
+            return
+        kept, planes, outputs = self.capacity, self.rules.n_planes, self.rules.leaf_size
+        for name, tail, dtype in (
+            ("nodes", (NODE_FIELDS,), np.int32),
+            ("sums", (planes, 2), np.int64),
+            ("left_sums", (planes, 2), np.int64),
+            ("gain", (), np.float64),
+            ("threshold", (), np.float64),
+            ("weights", (outputs,), np.float64),
+            ("bounds", (outputs, 2), np.float64),
+            ("sets", (set_words,), np.uint32),
+        ):
+            larger = xp.zeros((self.n_trees, max(capacity, 2 * kept), *tail), dtype)
+            if kept:
+                larger[:, :kept] = getattr(self, name)
+            setattr(self, name, larger)
+        self.cache.clear()

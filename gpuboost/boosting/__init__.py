@@ -1,0 +1,1 @@
+"""Rounds of boosting, and prediction from their result."""

@@ -1,0 +1,74 @@
+"""Scores that are computed at once and fetched later, many in one transfer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.state import Array
+from gpuboost.boosting.trainer import Trainer, as_user_array
+from gpuboost.data.matrix import DMatrix
+from gpuboost.objectives.targets import Targets
+
+CustomMetric = Callable[[Array, DMatrix], Any]  # Returns (name, score), or a list of them.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One metric on one data set. `totals` is on the device, or None if there is nothing to fetch."""
+
+    data_name: str
+    metric_name: str
+    totals: Array | None
+    finish: Callable[[np.ndarray], float]
+
+
+def read_metrics(trainer: Trainer, name: str, margin: Array, targets: Targets) -> list[Reading]:
+    return [
+        Reading(
+            name,
+            metric.name,
+            metric.measure(margin, targets),
+            partial(metric.finish, targets=targets),
+        )
+        for metric in trainer.metrics
+    ]
+
+
+def measure(
+    trainer: Trainer,
+    evals: Sequence[tuple[DMatrix, str]],
+    custom: CustomMetric | None,
+    custom_takes_margin: bool,
+) -> list[Reading]:
+    readings = []
+    for data, name in evals:
+        watched = trainer.watch(data, name)
+        (margin,) = trainer.margins(watched)
+        readings += read_metrics(trainer, name, margin, watched.targets[0])
+        if custom is not None:
+            if not custom_takes_margin:
+                margin = trainer.objective.transform(trainer.backend, margin)
+            results = custom(as_user_array(margin, data), data)
+            for metric_name, score in results if isinstance(results, list) else [results]:
+                readings.append(Reading(name, metric_name, None, partial(_known, float(score))))
+    return readings
+
+
+def _known(score: float, totals: np.ndarray) -> float:
+    return score
+
+
+def fetch(backend: Backend, readings: Sequence[Reading]) -> list[float]:
+    """Return the readings' scores, with one wait for the device."""
+    arrays = [reading.totals for reading in readings if reading.totals is not None]
+    totals = backend.to_host(backend.xp.concatenate(arrays)) if arrays else np.empty(0)
+    scores, at = [], 0
+    for reading in readings:
+        size = 0 if reading.totals is None else len(reading.totals)
+        scores.append(reading.finish(totals[at : at + size]))
+        at += size
+    return scores

@@ -1,0 +1,208 @@
+"""One fit's state on its device: margins, gradients and evaluation sets."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends import select_backend
+from gpuboost.backends.state import Array
+from gpuboost.boosting.learner import Idle, Learner, Watched
+from gpuboost.boosting.prediction import add_forest, predict_margin
+from gpuboost.boosting.trees import TreeLearner
+from gpuboost.data.arrays import as_numbers, require
+from gpuboost.data.info import RowInfo
+from gpuboost.data.matrix import DMatrix
+from gpuboost.data.reading import widen
+from gpuboost.metrics import make_metrics
+from gpuboost.model.model import MODEL_PARAMS, Model
+from gpuboost.objectives import make_objective
+from gpuboost.objectives.targets import Targets
+from gpuboost.params import Params, refuse_idle_params
+
+CustomObjective = Callable[[Array, DMatrix], tuple[Any, Any]]
+
+
+class Trainer:
+    """Boosts one model, or one for each of `folds`: the data's info under that fold's weights.
+
+    Every method but the constructor must be called with the backend activated.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        data: DMatrix,
+        model: Model | None,
+        is_custom: bool = False,
+        folds: list[RowInfo] | None = None,
+        scores_only: bool = False,
+    ) -> None:
+        if not isinstance(data, DMatrix):
+            raise TypeError(f"dtrain must be a DMatrix, not {type(data).__name__}.")
+        refuse_idle_params(params)
+        self.params, self.is_custom = params, is_custom
+        self.objective = make_objective(params)
+        self.metrics = make_metrics(self.objective)
+        self.backend = select_backend(params.device, data.table.home)
+        self.given = data
+        self._watched: dict[int, tuple[DMatrix, RowInfo, Watched]] = {}
+        with self.backend.activate(params.nthread):
+            if model is not None:
+                model = replace(model, schema=widen(model.schema, data.schema))
+                data = data.like(model.schema)
+            members = [self._targets(data, info, "dtrain") for info in folds or [data.info]]
+            self.models = [self._start_model(model, data, targets) for targets in members]
+            self.n_rounds = self.models[0].n_rounds
+            self.train = self._begin_watching(data, members)
+            self._watched[id(self.given)] = self.given, self.given.info, self.train
+            self.learner: Learner = Idle()
+            if not scores_only:
+                self.gradients = self.backend.xp.empty((*self.train.margin.shape, 2), np.float32)
+                self.learner = self._make_learner()
+
+    def close(self) -> None:
+        """Complete the models and free the device's memory, even if a traceback holds on to us."""
+        backend = self.backend
+        try:
+            self.learner.flush()
+        finally:
+            vars(self.learner).clear()
+            vars(self).clear()
+            backend.release()
+
+    def serves(self, data: DMatrix, params: Params) -> bool:
+        """Whether this fit can go on with the given data and parameters."""
+        same_data = data is self.given and data.info is self._watched[id(data)][1]
+        mine = replace(self.params, learning_rate=params.learning_rate, given=params.given)
+        return same_data and mine == params
+
+    def _make_learner(self) -> Learner:
+        if self.params.booster != "gblinear":
+            return TreeLearner(self.params, self.models, self.train, self.gradients)
+        from gpuboost.boosting.linear import LinearLearner
+
+        return LinearLearner(self.params, self.models[0], self.train)
+
+    def _targets(self, data: DMatrix, info: RowInfo, name: str) -> Targets:
+        targets = Targets(self.backend, data.collective, info)
+        if not sum(targets.row_counts) or not data.num_col():
+            raise ValueError(
+                f"{name} has {sum(targets.row_counts)} rows and {data.num_col()} columns; "
+                "it needs at least one of each."
+            )
+        if not targets.total_weight > 0:
+            raise ValueError(f"weight of {name} is zero in every row, from row 0 on.")
+        return targets
+
+    def _start_model(self, model: Model | None, data: DMatrix, targets: Targets) -> Model:
+        params, objective = self.params, self.objective
+        n_outputs = self._count_outputs(targets)
+        if not self.is_custom:
+            objective.check(targets, n_outputs)
+        kept = {name: getattr(params, name) for name in MODEL_PARAMS if name in params.given}
+        if model is not None:
+            if n_outputs != model.n_outputs:
+                raise ValueError(
+                    f"The model has {model.n_outputs} outputs, but the labels and parameters "
+                    f"call for {n_outputs}."
+                )
+            if model.n_rounds and (model.linear is not None) != (params.booster == "gblinear"):
+                raise ValueError("booster cannot change between trees and gblinear.")
+            return replace(model, params=kept)
+        estimates = params.boost_from_average and not self.is_custom
+        if params.base_score is None and estimates and data.info.base_margin is None:
+            return Model(data.schema, kept, objective.estimate_intercept(targets))
+        scores = np.array(params.base_score or [0.5])
+        if len(scores) not in (1, n_outputs):
+            raise ValueError(f"base_score has {len(scores)} values for {n_outputs} outputs.")
+        return Model(data.schema, kept, objective.score_to_margin(np.resize(scores, n_outputs)))
+
+    def _count_outputs(self, targets: Targets) -> int:
+        params, label = self.params, targets.info.label
+        if self.is_custom and (params.num_class > 1 or params.num_target or label is None):
+            return max(params.num_class, params.num_target, 1)
+        n_outputs = self.objective.count_outputs(targets)
+        if params.num_class > 1 and not params.objective.startswith("multi:"):
+            raise ValueError(f"num_class needs a multi:* objective, not {params.objective}.")
+        if params.num_target > 1 and params.num_target != n_outputs:
+            raise ValueError(
+                f"num_target is {params.num_target}, but there are {n_outputs} outputs."
+            )
+        return n_outputs
+
+    def _predict(self, data: DMatrix) -> Array:
+        base = data.info.base_margin
+        margins = [predict_margin(self.backend, model, data.table, base) for model in self.models]
+        return margins[0] if len(margins) == 1 else self.backend.xp.concatenate(margins)
+
+    def _begin_watching(self, data: DMatrix, members: list[Targets]) -> Watched:
+        return Watched(data, members, self._predict(data), self.n_rounds)
+
+    def watch(self, given: DMatrix, name: str) -> Watched:
+        """Return an evaluation set's state, kept from round to round while its info stands."""
+        if not isinstance(given, DMatrix):
+            raise TypeError(
+                f"Evaluation set {name!r} must be a DMatrix, not {type(given).__name__}."
+            )
+        known = self._watched.get(id(given))
+        if known and known[1] is given.info:
+            return known[2]
+        self.learner.flush()
+        data = given.like(self.models[0].schema)
+        targets = self._targets(data, data.info, f"Evaluation set {name!r}")
+        if not self.is_custom:
+            try:
+                self.objective.check(targets, self.models[0].n_outputs)
+            except ValueError as error:
+                raise ValueError(f"Evaluation set {name!r}: {error}") from None
+        watched = self._begin_watching(data, [targets])
+        self.learner.watch(watched)
+        self._watched[id(given)] = given, given.info, watched
+        return watched
+
+    def margins(self, watched: Watched) -> list[Array]:
+        """Return each model's current (n_outputs, n_rows) on a watched set."""
+        if watched.n_rounds != self.n_rounds:
+            self.learner.flush()
+            if watched.n_rounds is None or self.models[0].linear is not None:
+                watched.margin[...] = self._predict(watched.data)
+            else:
+                new = self.models[0].forest.take_rounds(range(watched.n_rounds, self.n_rounds))
+                add_forest(self.backend, new, watched.data.table, watched.margin)
+            watched.n_rounds = self.n_rounds
+        return self._by_model(watched.margin)
+
+    def _by_model(self, array: Array) -> list[Array]:
+        size = self.models[0].n_outputs
+        return [array[start : start + size] for start in range(0, len(array), size)]
+
+    def step(self, learning_rate: float, custom: CustomObjective | None = None) -> None:
+        """Add one round. With a built-in objective this does not wait for the device."""
+        own = self.learner.training_margin(self.n_rounds)
+        margins = self.margins(self.train) if own is None else [own]
+        outs = self._by_model(self.gradients)
+        for margin, targets, out in zip(margins, self.train.targets, outs, strict=True):
+            if custom is None:
+                self.objective.gradients(margin, targets, self.n_rounds, out)
+            else:
+                self._take_gradients(custom(as_user_array(margin, self.given), self.given), out)
+        self.learner.boost(self.gradients, self.n_rounds, learning_rate)
+        self.n_rounds += 1
+
+    def _take_gradients(self, pair: tuple[Any, Any], out: Array) -> None:
+        n_outputs, n_rows = out.shape[:2]
+        for channel, (name, given) in enumerate(zip(("grad", "hess"), pair, strict=True)):
+            values = as_numbers(given, name)
+            if values.shape not in ((n_rows, n_outputs), (n_rows * n_outputs,)):
+                raise ValueError(f"{name} has shape {values.shape}, not {(n_rows, n_outputs)}.")
+            values = self.backend.to_device(values).reshape(n_rows, n_outputs)
+            fits = self.backend.xp.abs(values) <= float(np.finfo(np.float32).max)
+            require(f"The custom objective's {name}", values, fits, "finite in float32")
+            out[..., channel] = values.T
+
+
+def as_user_array(values: Array, data: DMatrix) -> Array:
+    """Return a copy of (m, n_rows) as (n_rows,) or (n_rows, m), where the data came from."""
+    return data.table.home.to_device((values[0] if len(values) == 1 else values.T).copy())

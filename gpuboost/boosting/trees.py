@@ -1,0 +1,169 @@
+"""The tree booster: one round's trees, in as few batches as memory allows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.numpy.threads import spans
+from gpuboost.backends.state import Array
+from gpuboost.boosting.dropout import choose_dropped, drops_trees, reweigh
+from gpuboost.boosting.learner import Watched
+from gpuboost.boosting.prediction import predict_margin
+from gpuboost.growth.constraints import make_feature_rules, make_rules
+from gpuboost.growth.grower import Grower, new_trees
+from gpuboost.growth.harvest import Grown, harvest
+from gpuboost.growth.methods import make_splitter
+from gpuboost.growth.sampling import Sampler
+from gpuboost.model.forest import Forest
+from gpuboost.model.model import Model
+from gpuboost.objectives.targets import Targets
+from gpuboost.params import Params
+
+_PENDING_BYTES = 32 << 20  # Finished trees wait on the device until there are this many.
+# Sums have 52 bits. This leaves a row of typical weight 10 of them.
+_WIDEST_WEIGHT_RANGE = 2.0**42
+
+
+def _log_weight(xp: Any, weight: Array, which: Array) -> Array:
+    return xp.where(weight > 0, xp.where(which == 0, xp.log(weight), 1.0), 0.0)
+
+
+def _mean_weight(targets: Targets) -> float:
+    """Return the mean of the positive weights, after checking that they can be summed exactly."""
+    if targets.weight is None:
+        return 1.0
+    backend = targets.backend
+    terms = backend.map_rows(
+        _log_weight, targets.weight, backend.to_device(np.arange(2.0)[:, None])
+    )
+    log_sum, count = backend.to_host(targets.sum(terms))
+    typical = np.exp(log_sum / count)
+    if targets.total_weight > _WIDEST_WEIGHT_RANGE * typical:
+        raise ValueError(
+            f"weight spans too wide a range to sum exactly: the total is {targets.total_weight:.3g}"
+            f" and a typical row weighs {typical:.3g}. Keep the ratio under "
+            f"{_WIDEST_WEIGHT_RANGE:.0e} by capping the largest weights or zeroing the smallest."
+        )
+    return targets.total_weight / count
+
+
+class TreeLearner:
+    """Implements `Learner`. A round's trees are ordered by model, output and parallel index."""
+
+    def __init__(self, params: Params, models: list[Model], train: Watched, gradients: Array):
+        self.params, self.models, self.train = params, models, train
+        self.backend = backend = train.targets[0].backend
+        schema, n_outputs, data = models[0].schema, models[0].n_outputs, train.data
+        rules = make_rules(backend, params, schema, n_outputs, _mean_weight(train.targets[0]))
+        if models[0].forest.n_trees and models[0].forest.leaf_size != rules.leaf_size:
+            raise ValueError("multi_strategy cannot change once a model has trees.")
+        self.sampler = Sampler(params, train.targets, data.info.feature_weights)
+        self.splitter = make_splitter(backend, params, rules, data)
+
+        outputs = np.arange(0, len(gradients), rules.leaf_size).repeat(params.num_parallel_tree)
+        self.sources = np.stack([outputs, outputs // n_outputs], axis=1).astype(np.int32)
+        self.trees_a_round = len(outputs) // len(models)
+        most = min(self.splitter.most_trees(), len(outputs))
+        size = max(size for size in range(1, most + 1) if len(outputs) % size == 0)
+        self.batches = [
+            (batch, backend.to_device(self.sources[batch])) for batch in spans(len(outputs), size)
+        ]
+        self.copies = self.sampler.changes_gradients or size * rules.leaf_size != len(gradients)
+        self.copies |= params.num_parallel_tree > 1
+        shape = size, rules.n_planes, data.num_row(), 2
+        own = backend.xp.empty(shape, np.float32) if self.copies else gradients.reshape(shape)
+        self.trees = new_trees(backend, rules, schema.categorical, own)
+        self.grower = Grower(
+            backend,
+            data.collective,
+            self.trees,
+            self.splitter,
+            make_feature_rules(backend, params, schema, data.info.feature_weights),
+            params.max_depth,
+            sum(train.targets[0].row_counts),
+        )
+        self.followers: list[Watched] = []
+        self.pending: list[Grown] = []
+        self.pending_bytes = 0
+        self.dropped: np.ndarray | None = None
+
+    def watch(self, watched: Watched) -> None:
+        if self.splitter.fixed_cuts and not drops_trees(self.params):
+            watched.binned = watched.data.binned(self.backend, self.params, self.splitter.cuts)
+        self.followers.append(watched)
+
+    def training_margin(self, round_index: int) -> Array | None:
+        if not drops_trees(self.params):
+            return None
+        self.flush()
+        (model,), data = self.models, self.train.data
+        self.dropped = choose_dropped(self.params, round_index, model.forest.tree_weights)
+        if not self.dropped.any():
+            return None
+        rest = replace(model, forest=model.forest.take_trees(np.flatnonzero(~self.dropped)))
+        return predict_margin(self.backend, rest, data.table, data.info.base_margin)
+
+    def boost(self, gradients: Array, round_index: int, learning_rate: float) -> None:
+        backend, trees, rate = (
+            self.backend,
+            self.trees,
+            learning_rate / self.params.num_parallel_tree,
+        )
+        followers = [w for w in self.followers if w.binned and w.n_rounds == round_index]
+        grown = []
+        for batch, sources in self.batches:
+            tree_ids = np.arange(batch.start, batch.stop) % self.trees_a_round
+            features = self.sampler.draw_features(trees, round_index, tree_ids)
+            if self.copies:
+                self.sampler.draw_rows(trees, gradients, self.sources[batch], sources)
+            records = self.grower.grow(features, rate)
+            self.splitter.add_leaves(trees, records, sources, self.train.margin)
+            for watched in followers:
+                assert watched.binned
+                for page in watched.binned.pages:
+                    bins = watched.binned.bins
+                    backend.add_leaves(trees, bins, page, None, records, sources, watched.margin)
+            sets = trees.sets[:, : records.shape[1]].copy() if self.splitter.set_words else None
+            grown.append(Grown(records, sets, self.splitter.cuts))
+        self.pending += grown
+        self.pending_bytes += sum(batch.nbytes for batch in grown)
+        for watched in (self.train, *followers):
+            watched.n_rounds = round_index + 1 if watched.n_rounds == round_index else None
+        if self.dropped is not None and self.dropped.any():
+            self._share_weight(self.dropped, rate)
+        elif self.pending_bytes > _PENDING_BYTES:
+            self.flush()
+        self.dropped = None
+
+    def _share_weight(self, dropped: np.ndarray, rate: float) -> None:
+        self.flush()
+        (model,) = self.models
+        weights = reweigh(self.params, model.forest.tree_weights, dropped, rate)
+        model.forest = replace(model.forest, tree_weights=weights)
+        for watched in (self.train, *self.followers):
+            watched.n_rounds = None
+
+    def wait(self) -> None:
+        if self.backend.to_host(self.trees.faults)[0]:
+            raise ValueError(
+                "A gradient or hessian is NaN or beyond 3e38, so training cannot go on. "
+                "Rescale the labels or weights, or lower learning_rate."
+            )
+
+    def flush(self) -> None:
+        if not self.pending:
+            return
+        self.wait()
+        new = harvest(self.backend, self.pending, self.models[0].schema.categorical)
+        n_rounds = new.n_trees // len(self.sources)
+        by_model = np.arange(new.n_trees).reshape(n_rounds, len(self.models), -1)
+        for index, model in enumerate(self.models):
+            own = new if len(self.models) == 1 else new.take_trees(by_model[:, index].reshape(-1))
+            own = replace(
+                own,
+                round_offsets=np.arange(n_rounds + 1) * self.trees_a_round,
+                tree_outputs=np.tile(self.sources[: self.trees_a_round, 0], n_rounds),
+            )
+            model.forest = Forest.join([model.forest, own])
+        self.pending, self.pending_bytes = [], 0

@@ -1,0 +1,1 @@
+"""Tables in: arrays, frames, sparse matrices and files; their schema, cuts and bins."""

@@ -1,0 +1,1 @@
+"""Grows trees level by level, on any backend."""

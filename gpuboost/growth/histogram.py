@@ -1,0 +1,93 @@
+"""Finds splits in histograms of binned rows."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.numpy.threads import spans
+from gpuboost.backends.state import Array, Cuts, Histograms, Level, Rules, Trees
+from gpuboost.collective import Collective
+from gpuboost.data.binned import Binned
+
+_CELL_BYTES = 16
+_ROWS_AT_ONCE = 1 << 26  # Rows times planes over all trees; more would fill no more of a GPU.
+
+
+class HistogramSplitter:
+    """Implements `Splitter`. Histograms add up over pages, then over workers.
+
+    A level whose histograms fit the budget is kept, so that the next builds only the lighter
+    sibling. A wider one is worked through in batches and forgotten.
+    """
+
+    fixed_cuts = True
+
+    def __init__(self, data: Binned, rules: Rules, collective: Collective) -> None:
+        self.data, self.backend, self.collective = data, data.backend, collective
+        self.cuts: Cuts | None = data.cuts
+        self.set_words = data.cuts.set_words
+        self.replayable = data.resident and collective.size == 1
+        self.budget = self.backend.histogram_budget
+        self._node_shape = rules.n_planes, data.cuts.n_cells, 2
+        self._rows: dict[int, Any] = {}  # By a page's first row.
+        self._above: Level | None = None
+        self._kept: Array | None = None
+        self._max_nodes, self._is_batched = 0, False
+
+    def _count_slots(self, n_trees: int) -> int:
+        """How many nodes of every tree the budget holds histograms for."""
+        return max(self.budget // (n_trees * math.prod(self._node_shape[:2]) * _CELL_BYTES), 1)
+
+    def most_trees(self) -> int:
+        most_rows = max(1, *self.collective.gather(self.data.n_rows))
+        by_rows = _ROWS_AT_ONCE // (most_rows * self._node_shape[0])
+        return max(min(by_rows, self._count_slots(1) // 32, 1024), 1)
+
+    def begin(self, trees: Trees, features: np.ndarray | None, levels: list[Level] | None) -> None:
+        self._max_nodes = levels[-1].stop if levels else 2**31 - 1
+        self._is_batched = not levels or levels[-1].width > self._count_slots(trees.n_trees)
+        if features is not None:
+            self.backend.select_columns(trees, self.data.bins, features)
+
+    def search(self, trees: Trees, level: Level, allowed: Array | None, is_last: bool) -> None:
+        backend, bins = self.backend, self.data.bins
+        above, parents = (self._above, self._kept) if level.depth else (None, None)
+        level = replace(level, subtracts=parents is not None)
+        slots = self._count_slots(trees.n_trees)
+        keeps = level.width <= slots and not is_last
+        shape = (
+            level.width if keeps else min(slots, level.n_built),
+            trees.n_trees,
+            *self._node_shape,
+        )
+        buffer = trees.scratch(f"histograms {level.depth % 2}", shape, backend.histogram_dtype)
+
+        for batch in spans(level.n_built, slots):
+            histograms = Histograms(
+                level,
+                batch.start,
+                buffer[: batch.stop - batch.start],
+                buffer[level.n_built :] if keeps and level.subtracts else None,
+                above if level.subtracts else None,
+                parents,
+            )
+            backend.clear(histograms.built)
+            for page in self.data.pages:
+                if page.first_row not in self._rows:
+                    self._rows[page.first_row] = backend.track_rows(
+                        trees, page, self._max_nodes, self._is_batched
+                    )
+                rows = self._rows[page.first_row]
+                if above and not batch.start:
+                    backend.route(trees, bins, page, rows, above, level)
+                backend.build_histograms(trees, bins, page, rows, histograms)
+            self.collective.sum(histograms.built)
+            backend.scan(trees, bins, histograms, allowed)
+        self._above, self._kept = level, buffer if keeps else None
+
+    def add_leaves(self, trees: Trees, records: Array, sources: Array, margin: Array) -> None:
+        for page in self.data.pages:
+            rows = self._rows[page.first_row]
+            self.backend.add_leaves(trees, self.data.bins, page, rows, records, sources, margin)

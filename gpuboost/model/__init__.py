@@ -1,0 +1,1 @@
+"""A trained model as host arrays, and its files."""

@@ -1,0 +1,152 @@
+"""Trees as flat host arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.packing import PackedForest
+from gpuboost.backends.protocol import Backend, Predictor
+
+_PER_NODE = ("left", "feature", "threshold", "missing_left", "value", "gain", "cover")
+
+
+def offsets_of(sizes: Any) -> np.ndarray:
+    """Return int64 0 and the running totals of `sizes`."""
+    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+
+
+def _members(offsets: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the members of the chosen groups, and the groups' offsets among them."""
+    sizes = offsets[groups + 1] - offsets[groups]
+    packed = offsets_of(sizes)
+    return np.arange(packed[-1]) + np.repeat(offsets[groups] - packed[:-1], sizes), packed
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """Never changed once made. A row goes left when its value is below the threshold.
+
+    A categorical split sends the codes in its set right, and every other number left.
+    """
+
+    round_offsets: np.ndarray  # int64 (n_rounds + 1), into trees.
+    tree_offsets: np.ndarray  # int64 (n_trees + 1), into nodes; a tree's first node is its root.
+    tree_outputs: np.ndarray  # int32 (n_trees): the first output that a tree adds to.
+    tree_weights: np.ndarray  # float64 (n_trees): 1 unless trees were dropped.
+    left: np.ndarray  # int32, counted within the tree; the right child is next; -1 at leaves.
+    feature: np.ndarray  # int32; 0 at leaves.
+    threshold: np.ndarray  # float64; 0 at leaves and categorical splits.
+    missing_left: np.ndarray  # bool
+    value: np.ndarray  # float64 (n_nodes, leaf_size): the weight times the learning rate.
+    gain: np.ndarray  # float64; 0 at leaves.
+    cover: np.ndarray  # float64: the hessian sum.
+    set_offsets: np.ndarray  # int64 (n_nodes + 1), into words; only categorical splits have any.
+    set_words: np.ndarray  # uint32: category c is bit c % 32 of a node's word c // 32.
+
+    @staticmethod
+    def empty() -> Forest:
+        start, ints, floats = np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros(0)
+        return Forest(
+            start, start, ints, floats, ints, ints, floats, np.zeros(0, bool), floats[:, None],
+            floats, floats, start, np.zeros(0, np.uint32),
+        )  # fmt: skip
+
+    @staticmethod
+    def join(forests: Sequence[Forest]) -> Forest:
+        """Return the rounds of all the forests, in order."""
+        parts = [forest for forest in forests if forest.n_rounds]
+        if len(parts) < 2:
+            return parts[0] if parts else Forest.empty()
+        joined = {}
+        for entry in fields(Forest):
+            arrays = [getattr(part, entry.name) for part in parts]
+            if entry.name.endswith("_offsets"):
+                joined[entry.name] = offsets_of(np.concatenate([np.diff(a) for a in arrays]))
+            else:
+                joined[entry.name] = np.concatenate(arrays)
+        return Forest(**joined)
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.round_offsets) - 1
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.tree_outputs)
+
+    @property
+    def leaf_size(self) -> int:
+        return self.value.shape[1]
+
+    @cached_property
+    def tree_of_node(self) -> np.ndarray:
+        return np.repeat(np.arange(self.n_trees), np.diff(self.tree_offsets))
+
+    def categories_of(self, node: int) -> np.ndarray:
+        """Return the codes that go right at a node, which is counted across all trees."""
+        words = self.set_words[self.set_offsets[node] : self.set_offsets[node + 1]]
+        return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little"))
+
+    def take_rounds(self, rounds: range) -> Forest:
+        if rounds == range(self.n_rounds):
+            return self
+        if self._kept.get("rounds") != rounds:
+            trees, offsets = _members(self.round_offsets, np.array(rounds, np.intp))
+            self._kept.update(rounds=rounds, part=self.take_trees(trees, offsets))
+        return self._kept["part"]
+
+    def take_trees(self, trees: np.ndarray, round_offsets: np.ndarray | None = None) -> Forest:
+        """Return the given trees, as one round unless told otherwise."""
+        nodes, tree_offsets = _members(self.tree_offsets, trees)
+        words, set_offsets = _members(self.set_offsets, nodes)
+        return replace(
+            self,
+            round_offsets=offsets_of([len(trees)]) if round_offsets is None else round_offsets,
+            tree_offsets=tree_offsets,
+            tree_outputs=self.tree_outputs[trees],
+            tree_weights=self.tree_weights[trees],
+            set_offsets=set_offsets,
+            set_words=self.set_words[words],
+            **{name: getattr(self, name)[nodes] for name in _PER_NODE},
+        )
+
+    @cached_property
+    def packed(self) -> PackedForest:
+        roots, tree = self.tree_offsets[:-1].astype(np.intp), self.tree_of_node
+        is_split = self.left >= 0
+        left = np.where(is_split, roots[tree] + self.left, np.arange(len(tree)))
+        depths, level = np.zeros(self.n_trees, np.int32), roots
+        while len(level := level[is_split[level]]):
+            depths[tree[level]] += 1  # A repeated index is incremented once.
+            level = np.concatenate([left[level], left[level] + 1])
+        return PackedForest(
+            roots=roots,
+            depths=depths,
+            outputs=self.tree_outputs,
+            left=left,
+            feature=np.where(is_split, self.feature, 0).astype(np.intp),
+            threshold=np.where(is_split & (np.diff(self.set_offsets) == 0), self.threshold, np.nan),
+            missing_left=self.missing_left | ~is_split,
+            value=self.value * self.tree_weights[tree, None],
+            set_offsets=self.set_offsets,
+            set_words=self.set_words,
+        )
+
+    def predictor(self, backend: Backend) -> Predictor:
+        if backend not in self._kept:
+            self._kept[backend] = backend.make_predictor(self.packed)
+        return self._kept[backend]
+
+    @cached_property
+    def _kept(self) -> dict[Any, Any]:
+        """Predictors, and the rounds last asked for."""
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave out what is cached, some of which lives on a device."""
+        return Forest, tuple(getattr(self, entry.name) for entry in fields(self))
