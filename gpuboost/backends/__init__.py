@@ -28,9 +28,9 @@ def is_on_gpu(data: Any) -> bool:
 
 def adopt(data: Any) -> Array:
     """Return a GPU array of any library as a CuPy view, once its producer has written it."""
-    from gpuboost.backends.cuda import runtime
+    from gpuboost.backends import cuda
 
-    return runtime.adopt(data)
+    return cuda.load_runtime().adopt(data)
 
 
 def home_of(array: Array) -> Backend:

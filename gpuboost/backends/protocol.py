@@ -130,8 +130,10 @@ class Backend(Protocol):
         """
         ...
 
-    def select_columns(self, trees: Trees, bins: Any, features: np.ndarray) -> None:
-        """Prepare to skip the features outside host uint8 (n_trees, n_features)."""
+    def select_columns(
+        self, trees: Trees, bins: Any, features: np.ndarray | None, one_page: bool
+    ) -> Any:
+        """Return the `columns` to build for: `trees.features` on the host, or None for all."""
         ...
 
     def route(
@@ -141,7 +143,7 @@ class Backend(Protocol):
         ...
 
     def build_histograms(
-        self, trees: Trees, bins: Any, page: Page, rows: Any, histograms: Histograms
+        self, trees: Trees, bins: Any, page: Page, rows: Any, columns: Any, histograms: Histograms
     ) -> None:
         """Add the page's fixed-point gradients to `histograms.built`."""
         ...
@@ -189,7 +191,7 @@ class Predictor(Protocol):
     """A forest on a device. `values` is C-contiguous float (n_rows, n_features)."""
 
     def add_margins(self, values: Array, margin: Array) -> None:
-        """Add the rows' leaves to contiguous float64 (outputs, n_rows), in tree order."""
+        """Add the rows' leaves to float64 (outputs, n_rows) with contiguous rows, in tree order."""
         ...
 
     def leaves(self, values: Array) -> Array:

@@ -153,7 +153,7 @@ class Histograms:
 
 
 class Scratch:
-    """Named buffers that only grow, so that a repeated pass allocates nothing."""
+    """Named buffers that only grow, so that a repeated pass allocates nothing. New ones are zero."""
 
     def __init__(self, xp: Any) -> None:
         self._xp = xp
@@ -163,7 +163,7 @@ class Scratch:
         size = math.prod(shape)
         if name not in self._buffers or self._buffers[name].size < size:
             self._buffers.pop(name, None)  # Free the old one first.
-            self._buffers[name] = self._xp.empty(size, dtype)
+            self._buffers[name] = self._xp.zeros(size, dtype)
         return self._buffers[name][:size].reshape(shape)
 
 
@@ -181,6 +181,7 @@ class Trees:
     tally: Array  # int32 (n_trees, 2): ranked splits, and splits made at the last level.
     faults: Array  # int32 (1): set once a gradient is not finite.
     scratch: Scratch
+    is_sampled: bool  # Many gradients are zero, so it pays to skip them.
     nodes: Array = None  # int32 (..., NODE_FIELDS)
     sums: Array = None  # int64 (..., n_planes, 2), in units.
     left_sums: Array = None  # The same for the left side of the best split.

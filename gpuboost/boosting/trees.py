@@ -73,7 +73,9 @@ class TreeLearner:
         self.copies |= params.num_parallel_tree > 1
         shape = size, rules.n_planes, data.num_row(), 2
         own = backend.xp.empty(shape, np.float32) if self.copies else gradients.reshape(shape)
-        self.trees = new_trees(backend, rules, schema.categorical, own)
+        self.trees = new_trees(
+            backend, rules, schema.categorical, own, params.subsample < 1 or len(models) > 1
+        )
         self.grower = Grower(
             backend,
             data.collective,

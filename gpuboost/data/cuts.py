@@ -1,6 +1,7 @@
 """Chooses the thresholds between bins. The result does not depend on how rows are divided up."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,15 @@ def midpoints(below: np.ndarray, above: np.ndarray) -> np.ndarray:
         single = (below.astype(np.float32) == below) & (above.astype(np.float32) == above)
         middle = np.where(single, middle.astype(np.float32), middle)
     return np.where(middle > below, middle, above)
+
+
+def _same(xp: Any, values: Array) -> Array:
+    return values
+
+
+def comparable(backend: Backend, values: Array) -> Array:
+    """Return contiguous (m, n) to sort and compare. CuPy reads subnormal float32 values as zero."""
+    return backend.map_rows(_same, values) if backend.is_gpu else np.ascontiguousarray(values)
 
 
 def cuts_from_thresholds(thresholds: list[np.ndarray], categorical: np.ndarray) -> Cuts:
@@ -108,10 +118,11 @@ def _summarise(
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Yield for each column its distinct values and None, or the neighbours around each cut."""
     xp, (n_rows, n_columns) = backend.xp, values.shape
+    ordered = comparable(backend, values.T)
     if masses is None:
-        ordered = xp.sort(xp.ascontiguousarray(values.T), axis=1)
+        ordered = xp.sort(ordered, axis=1)
     else:
-        ordered = xp.ascontiguousarray(xp.where(masses[:, None] > 0, values, np.nan).T)
+        ordered = xp.where(masses > 0, ordered, np.nan)
         order = xp.argsort(ordered, axis=1)
         ordered = xp.take_along_axis(ordered, order, axis=1)
     present = ordered == ordered  # NaN sorts last.
@@ -197,7 +208,7 @@ def _add_strays(
     for batch in table.batches(backend):
         flags = backend.to_host(backend.flag_strays(batch, *on_device))
         for feature in np.flatnonzero(flags).tolist():
-            column = batch[:, feature]
+            column = comparable(backend, batch[None, :, feature])[0]
             counted = column == column
             if weight is not None:
                 counted &= weight[at : at + len(batch)] > 0

@@ -14,7 +14,9 @@ from gpuboost.growth.splitter import Splitter
 _PLANNED_DEPTH = 12
 
 
-def new_trees(backend: Backend, rules: Rules, categorical: np.ndarray, gradients: Array) -> Trees:
+def new_trees(
+    backend: Backend, rules: Rules, categorical: np.ndarray, gradients: Array, is_sampled: bool
+) -> Trees:
     """`gradients` is float32 (n_trees, n_planes, n_rows, 2)."""
     xp, n_trees = backend.xp, len(gradients)
     return Trees(
@@ -28,6 +30,7 @@ def new_trees(backend: Backend, rules: Rules, categorical: np.ndarray, gradients
         tally=xp.zeros((n_trees, 2), np.int32),
         faults=xp.zeros(1, np.int32),
         scratch=Scratch(xp),
+        is_sampled=is_sampled,
     )
 
 

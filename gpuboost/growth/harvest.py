@@ -1,5 +1,6 @@
 """Brings grown trees from the device into a Forest."""
 
+import math
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -40,6 +41,20 @@ def _fetch(backend: Backend, arrays: list[Array]) -> np.ndarray:
     return backend.to_host(backend.xp.concatenate([a.reshape(-1, a.shape[2]) for a in arrays]))
 
 
+def _fill_thresholds(records: np.ndarray, splits: np.ndarray, cuts: Cuts) -> np.ndarray:
+    """Turn bins into thresholds. Return which splits must swap their children.
+
+    No threshold keeps +inf on the left, so a split of all present values from the missing ones
+    is mirrored: missing goes left, and everything reaches -inf.
+    """
+    feature, last_left = records[splits, FEATURE].astype(int), records[splits, BIN].astype(int)
+    is_mirrored = last_left == cuts.n_codes[feature] - 1
+    first_right = np.where(is_mirrored, 1, last_left + 1)
+    records[splits, RECORD_THRESHOLD] = cuts.floors[cuts.offsets[feature] + first_right]
+    records[splits[is_mirrored], MISSING_LEFT] = 1
+    return is_mirrored
+
+
 def harvest(backend: Backend, batches: list[Grown], categorical: np.ndarray) -> Forest:
     """Return the trees as one round of output 0, numbered in the order XGBoost would split them."""
     records = _fetch(backend, [batch.records for batch in batches])
@@ -49,25 +64,26 @@ def harvest(backend: Backend, batches: list[Grown], categorical: np.ndarray) -> 
 
     splits = np.flatnonzero(records[:, RECORD_RANK] >= 0)
     tree = roots.searchsorted(splits, "right") - 1
+    is_mirrored = np.zeros(len(splits), bool)
+    start = 0
+    for cuts, group in groupby(batches, lambda batch: batch.cuts):
+        stop = start + sum(math.prod(batch.records.shape[:2]) for batch in group)
+        span = slice(*splits.searchsorted([start, stop]))
+        if cuts is not None:
+            is_mirrored[span] = _fill_thresholds(records, splits[span], cuts)
+        start = stop
+
     tree_offsets = offsets_of(2 * np.bincount(tree, minlength=len(roots)) + 1)
     source = np.empty(tree_offsets[-1], np.intp)
     source[tree_offsets[:-1]] = roots
     left = tree_offsets[tree] + 2 * records[splits, RECORD_RANK].astype(np.intp) + 1
-    source[left] = roots[tree] + records[splits, LEFT]
-    source[left + 1] = source[left] + 1
+    source[left] = roots[tree] + records[splits, LEFT] + is_mirrored
+    source[left + 1] = roots[tree] + records[splits, LEFT] + ~is_mirrored
 
     nodes = records[source]
     is_split = nodes[:, RECORD_RANK] >= 0
     feature = (nodes[:, FEATURE] * is_split).astype(np.int32)
     by_set = is_split & categorical[feature]
-    threshold, first_tree = nodes[:, RECORD_THRESHOLD].copy(), 0
-    for cuts, group in groupby(batches, lambda batch: batch.cuts):
-        stop_tree = first_tree + sum(len(batch.records) for batch in group)
-        span = slice(tree_offsets[first_tree], tree_offsets[stop_tree])
-        if cuts is not None:
-            last_left = (nodes[span, BIN] * is_split[span]).astype(np.intp)
-            threshold[span] = cuts.floors[cuts.offsets[feature[span]] + last_left + 1]
-        first_tree = stop_tree
 
     set_sizes, set_words = np.zeros(len(nodes), np.int64), np.zeros(0, np.uint32)
     if by_set.any():
@@ -83,7 +99,7 @@ def harvest(backend: Backend, batches: list[Grown], categorical: np.ndarray) -> 
         tree_weights=np.ones(len(roots)),
         left=np.where(is_split, 2 * nodes[:, RECORD_RANK] + 1, -1).astype(np.int32),
         feature=feature,
-        threshold=np.where(is_split & ~by_set, threshold, 0),
+        threshold=np.where(is_split & ~by_set, nodes[:, RECORD_THRESHOLD], 0),
         missing_left=is_split & (nodes[:, MISSING_LEFT] > 0),
         value=nodes[:, RECORD_VALUE:].copy(),
         gain=np.where(is_split, nodes[:, RECORD_GAIN], 0),

@@ -32,6 +32,7 @@ class HistogramSplitter:
         self.budget = self.backend.histogram_budget
         self._node_shape = rules.n_planes, data.cuts.n_cells, 2
         self._rows: dict[int, Any] = {}  # By a page's first row.
+        self._columns: Any = None
         self._above: Level | None = None
         self._kept: Array | None = None
         self._max_nodes, self._is_batched = 0, False
@@ -48,8 +49,10 @@ class HistogramSplitter:
     def begin(self, trees: Trees, features: np.ndarray | None, levels: list[Level] | None) -> None:
         self._max_nodes = levels[-1].stop if levels else 2**31 - 1
         self._is_batched = not levels or levels[-1].width > self._count_slots(trees.n_trees)
-        if features is not None:
-            self.backend.select_columns(trees, self.data.bins, features)
+        if features is not None or self._columns is None:
+            pages = self.data.pages
+            one_page = isinstance(pages, list) and len(pages) == 1
+            self._columns = self.backend.select_columns(trees, self.data.bins, features, one_page)
 
     def search(self, trees: Trees, level: Level, allowed: Array | None, is_last: bool) -> None:
         backend, bins = self.backend, self.data.bins
@@ -82,7 +85,7 @@ class HistogramSplitter:
                 rows = self._rows[page.first_row]
                 if above and not batch.start:
                     backend.route(trees, bins, page, rows, above, level)
-                backend.build_histograms(trees, bins, page, rows, histograms)
+                backend.build_histograms(trees, bins, page, rows, self._columns, histograms)
             self.collective.sum(histograms.built)
             backend.scan(trees, bins, histograms, allowed)
         self._above, self._kept = level, buffer if keeps else None

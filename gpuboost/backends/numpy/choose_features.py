@@ -24,7 +24,8 @@ def draw_features(
     # The margin keeps 0.29 × 100 from rounding down to 28.
     n_kept = np.maximum((share * pool.sum(axis=1) + 1e-9).astype(np.intp), 1)
     longest = np.sort(waits, axis=1)[np.arange(len(pool)), n_kept - 1]
-    return pool & (waits <= longest[:, None])
+    kept = pool & (waits <= longest[:, None])
+    return kept & (kept.cumsum(axis=1) <= n_kept[:, None])  # Equal waits could keep too many.
 
 
 def choose_features(trees: Trees, level: Level, rules: FeatureRules) -> np.ndarray:

@@ -11,7 +11,7 @@ from gpuboost.backends.state import BUILT, ROLE, Cuts, Histograms, Page, Trees
 _BLOCK_CELLS = 1 << 16  # Few rows are added for several features in one call.
 
 
-def select_columns(trees: Trees, bins: Cuts, features: np.ndarray) -> None:
+def select_columns(trees: Trees, bins: Cuts, features: np.ndarray | None, one_page: bool) -> None:
     """Nothing to prepare: columns are stored apart, and `trees.features` says which to read."""
 
 
@@ -28,7 +28,7 @@ def _slots_of_nodes(trees: Trees, histograms: Histograms) -> np.ndarray:
 
 
 def build_histograms(
-    trees: Trees, bins: Cuts, page: Page, rows: np.ndarray, histograms: Histograms
+    trees: Trees, bins: Cuts, page: Page, rows: np.ndarray, columns: None, histograms: Histograms
 ) -> None:
     codes, n_planes = page.arrays[0], trees.rules.n_planes
     cells = histograms.built.view(np.complex128).reshape(-1)
@@ -41,7 +41,7 @@ def build_histograms(
 
     for tree in range(trees.n_trees):
         wanted = is_wanted.take(rows[tree])
-        if n_planes == 1 and not fixed[tree, 0, :64].all():  # Likely sampled: skip the zeros.
+        if n_planes == 1 and trees.is_sampled:
             wanted &= fixed[tree, 0] != 0
         listed = None if wanted.all() else np.flatnonzero(wanted)
         at = rows[tree] if listed is None else rows[tree].take(listed)

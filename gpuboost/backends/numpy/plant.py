@@ -36,7 +36,11 @@ def _choose_units(trees: Trees, counts: np.ndarray) -> None:
     nonzero = at_least[..., :1]
     outliers = np.minimum(np.maximum(64, nonzero // 1024), nonzero // 2)
     typical = np.maximum((at_least > outliers).sum(axis=-1) - 1, 0) - 126
-    bound = np.frexp((counts * _CEILINGS).cumsum(axis=-1)[..., -1])[1]
+    # Added in the kernel's order: eight to a lane, then lanes pairwise.
+    bound = (counts * _CEILINGS).reshape(*counts.shape[:-1], 32, 8).cumsum(axis=-1)[..., -1]
+    for half in (16, 8, 4, 2, 1):
+        bound = bound[..., :half] + bound[..., half:]
+    bound = np.frexp(bound[..., 0])[1]
     exponents = np.maximum(typical - _TYPICAL_BITS, bound - _SUM_BITS).clip(-126, 126)
     trees.units[...] = np.ldexp(1.0, exponents)
     # XGBoost's least gain of 1e-6 suits gradients near 1. Once g²/h is under 2^-10, it follows.

@@ -34,9 +34,7 @@ class _NumericCells:
     sizes: np.ndarray
     feature: np.ndarray  # Of each cell.
     code: np.ndarray
-    owner_start: np.ndarray
     descending: np.ndarray  # The cells by rising feature and falling code.
-    not_a_cut: np.ndarray  # Cells after which missing-right has no threshold to offer.
 
 
 @lru_cache(maxsize=4)
@@ -48,8 +46,7 @@ def _numeric_cells(bins: Cuts, chosen: bytes) -> _NumericCells:
     code = np.arange(len(feature)) - owner_start
     cells = None if len(features) == bins.n_features else bins.offsets[feature] + code
     descending = owner_start + np.repeat(sizes - 1, sizes) - code
-    not_a_cut = np.concatenate([starts, starts + sizes - 1])
-    return _NumericCells(cells, starts, sizes, feature, code, owner_start, descending, not_a_cut)
+    return _NumericCells(cells, starts, sizes, feature, code, descending)
 
 
 class _Search:
@@ -108,7 +105,7 @@ class _Search:
         cells[..., 0] = 0
         cells[..., numeric.starts[1:]] = missing[..., :-1] - self.total
         present = np.cumsum(cells, axis=2, out=cells)
-        self.offer(present, numeric.feature, numeric.code, 0, numeric.not_a_cut)
+        self.offer(present, numeric.feature, numeric.code, 0, numeric.starts)
         has_missing = missing.any(axis=(0, 1))
         if not has_missing.any():
             return
@@ -132,7 +129,7 @@ class _Search:
             steps = min(n_categories, rules.max_cat_threshold) - 1
             first = categories[:, self.each[:, None], order[:, :steps]].cumsum(axis=2)
             last = categories[:, self.each[:, None], order[:, ::-1][:, :steps]].cumsum(axis=2)
-            left = np.concatenate([self.total - first, last], axis=2)
+            left = np.concatenate([self.total - first, last + cells[..., -1:]], axis=2)
             missing_left = np.repeat([1, 0], steps)
         if not len(missing_left):
             return

@@ -1,0 +1,98 @@
+"""Reads the kernels' source, and from it the types that their arguments must have.
+
+CuPy copies argument bytes unchecked, so every launch is held against the C declaration here.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")  # A fused multiply-add rounds unlike NumPy.
+
+_PACKAGE = Path(__file__).parents[2]
+# Inside the package once installed, beside it in a checkout.
+KERNELS = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
+
+C_TYPES = {
+    "bool": np.bool_, "i8": np.int8, "u8": np.uint8, "u16": np.uint16, "int": np.int32,
+    "u32": np.uint32, "i64": np.int64, "u64": np.uint64, "float": np.float32, "double": np.float64,
+}  # fmt: skip
+_ELEMENTS = C_TYPES | {
+    "int2": np.int32, "int4": np.int32, "Node": np.int32, "Sums": np.int64,
+    "float2": np.float32, "double2": np.float64,
+}  # fmt: skip
+_DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (?:__restrict__ )?(\w+)")
+
+
+def with_headers(text: str, included: set[str] | None = None) -> str:
+    """Paste in each header once. CuPy's kernel cache would not notice a change in an included one."""
+    seen = set() if included is None else included
+
+    def paste(match: re.Match[str]) -> str:
+        if match[1] in seen:
+            return ""
+        seen.add(match[1])
+        return with_headers((KERNELS / match[1]).read_text("utf-8"), seen)
+
+    return re.sub(r'#include "(.+)"', paste, text)
+
+
+@cache
+def read_source(stage: str) -> str:
+    return with_headers((KERNELS / f"{stage}.cu").read_text("utf-8"))
+
+
+def _address(array: Any, element: str, name: str) -> int:
+    """None is the null pointer, and an integer is an address that the caller vouches for."""
+    if array is None or isinstance(array, int):
+        return array or 0
+    if isinstance(array, np.ndarray) or not array.flags.c_contiguous:
+        raise TypeError(f"{name} must be a contiguous device array.")
+    if element != "void" and array.dtype != _ELEMENTS[element]:
+        raise TypeError(f"{name} points to {element}, but the array holds {array.dtype}.")
+    return array.data.ptr
+
+
+class Struct:
+    """A value of a struct that a stage's source declares. Keeps its arrays alive."""
+
+    def __init__(self, stage: str, name: str, /, **fields: Any) -> None:
+        declared, dtype = _layout(stage, name)
+        if len(fields) != len(declared):
+            raise TypeError(f"{name} has the fields {dtype.names}, not {tuple(fields)}.")
+        values = tuple(
+            _address(fields[field], kind, field) if star else fields[field]
+            for kind, star, field in declared
+        )
+        self.name, self.fields, self.packed = name, fields, np.array([values], dtype)
+
+
+@cache
+def _layout(stage: str, name: str) -> tuple[list[tuple[str, str, str]], np.dtype]:
+    (body,) = re.findall(
+        rf"^struct {name} {{(.*?)^}};", read_source(stage), re.DOTALL | re.MULTILINE
+    )
+    declared = _DECLARATION.findall(re.sub(r"//.*", "", body))
+    members = [(field, np.uint64 if star else C_TYPES[kind]) for kind, star, field in declared]
+    return declared, np.dtype(members, align=True)
+
+
+def _packer(kind: str, star: str, name: str) -> Callable[[Any], Any]:
+    def pack_struct(value: Struct) -> np.ndarray:
+        if value.name != kind:
+            raise TypeError(f"{name} must be a {kind}, not a {value.name}.")
+        return value.packed
+
+    if star:
+        return lambda array: np.uint64(_address(array, kind, name))
+    return C_TYPES.get(kind, pack_struct)
+
+
+def argument_packers(source: str, kernel: str) -> list[Callable[[Any], Any]]:
+    """Return a function for each parameter that turns a Python value into its bytes."""
+    (parameters,) = re.findall(rf"__global__ void (?:\S+\(.*?\) )?{kernel}\(([^)]*)\)", source)
+    return [_packer(*declared) for declared in _DECLARATION.findall(parameters)]

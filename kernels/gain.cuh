@@ -1,0 +1,75 @@
+// Leaf weights and split scores. Twin: gpuboost/backends/gain.py, operation for operation.
+// A double2 of sums holds (g, h) in real units; one of bounds holds (lower, upper).
+#include "state.cuh"
+
+__device__ inline double2 in_real(Sums sums, double2 units) {
+  return make_double2(sums.g * units.x, sums.h * units.y);
+}
+
+__device__ inline double clamp(double value, double lower, double upper) { return fmin(fmax(value, lower), upper); }
+
+__device__ inline double shrunk(double g, double alpha) { return alpha ? g - clamp(g, -alpha, alpha) : g; }
+
+// `penalty` is 2 for a weight that two children share.
+__device__ inline double leaf_weight(const Trees& trees, double2 sums, double penalty = 1) {
+  if (!(sums.y > 0)) return 0;
+  double weight = -shrunk(sums.x, penalty * trees.reg_alpha) / (sums.y + penalty * trees.reg_lambda);
+  return trees.max_delta_step ? clamp(weight, -trees.max_delta_step, trees.max_delta_step) : weight;
+}
+
+__device__ inline double plain_score(const Trees& trees, double2 sums) {
+  double g = shrunk(sums.x, trees.reg_alpha);
+  return g * g / (sums.y + trees.reg_lambda);
+}
+
+__device__ inline double score_at(const Trees& trees, double2 sums, double weight) {
+  double quadratic = (sums.y + trees.reg_lambda) * weight * weight;
+  return -(2 * sums.x * weight + quadratic + 2 * trees.reg_alpha * fabs(weight));
+}
+
+struct ChildWeights {
+  double left, right;
+  bool broken;  // They are ordered against the feature's direction.
+};
+
+__device__ inline ChildWeights child_weights(const Trees& trees, double2 left, double2 right, double2 bounds, int direction) {
+  ChildWeights weights = {leaf_weight(trees, left), leaf_weight(trees, right), false};
+  if (!trees.monotone) return weights;
+  weights.left = clamp(weights.left, bounds.x, bounds.y);
+  weights.right = clamp(weights.right, bounds.x, bounds.y);
+  weights.broken = direction * (weights.right - weights.left) < 0;
+  if (weights.broken && trees.leaf_size > 1) {
+    double pooled = leaf_weight(trees, make_double2(left.x + right.x, left.y + right.y), 2);
+    weights.left = weights.right = clamp(pooled, bounds.x, bounds.y);
+  }
+  return weights;
+}
+
+// One candidate split, scored plane by plane. PLAIN means one plane and no limits on weights.
+template <bool PLAIN> struct Candidate {
+  double score = 0, left_hessian = 0, right_hessian = 0;
+  bool refused = false;
+
+  __device__ void add(const Trees& trees, int plane, double2 left, double2 total, const double2* bounds, int direction) {
+    double2 right = make_double2(total.x - left.x, total.y - left.y);
+    if (!PLAIN && plane == trees.leaf_size) {
+      refused |= fmin(left.x, right.x) < trees.min_child_samples;
+      return;
+    }
+    left_hessian += left.y;
+    right_hessian += right.y;
+    // Division is slow where float64 is, and slowest by zero.
+    if (PLAIN && fmin(left.y, right.y) < trees.least_hessian) return;
+    if (PLAIN || trees.is_plain) {
+      score = plain_score(trees, left) + plain_score(trees, right);
+      return;
+    }
+    ChildWeights weights = child_weights(trees, left, right, bounds[plane], direction);
+    score += score_at(trees, left, weights.left) + score_at(trees, right, weights.right);
+    refused |= weights.broken && trees.leaf_size == 1;
+  }
+
+  __device__ double result(const Trees& trees) const {
+    return refused || fmin(left_hessian, right_hessian) < trees.least_hessian ? -POSITIVE_INFINITY : score;
+  }
+};

@@ -1,0 +1,106 @@
+// The data that stages share. gpuboost/backends/state.py explains each field.
+// Python fills the structs that kernels take by value from these declarations, so keep to one
+// field a line.
+#include "base.cuh"
+
+enum Role { UNUSED, BUILT, DERIVED };
+enum RecordField { RECORD_RANK = 4, RECORD_GAIN, RECORD_COVER, RECORD_THRESHOLD, RECORD_VALUE };
+
+struct alignas(16) Node {
+  int feature, bin, missing_left, left, parent, rank, role;
+  u32 key;
+};
+
+// Sums of fixed-point gradients and hessians.
+struct alignas(16) Sums {
+  i64 g, h;
+  __device__ Sums operator+(Sums other) const { return {g + other.g, h + other.h}; }
+  __device__ Sums operator-(Sums other) const { return {g - other.g, h - other.h}; }
+};
+
+struct Level {
+  int depth;
+  int first;
+  int width;
+  int subtracts;
+};
+
+struct Trees {
+  Node* nodes;              // [n_trees, capacity]
+  Sums* sums;               // [n_trees, capacity, n_planes]
+  Sums* left_sums;          // [n_trees, capacity, n_planes]
+  double* gain;             // [n_trees, capacity]
+  double* threshold;        // [n_trees, capacity]
+  double* weights;          // [n_trees, capacity, leaf_size]
+  double2* bounds;          // [n_trees, capacity, leaf_size]
+  u32* sets;                // [n_trees, capacity, set_words]
+  float2* gradients;        // [n_trees, n_planes, n_rows]
+  double2* units;           // [n_trees, n_planes]
+  double* min_gain;         // [n_trees]
+  int2* tally;              // [n_trees]
+  int* faults;              // [1]
+  const u64* keys;          // [n_trees]
+  const u8* features;       // [n_trees, n_features]
+  const u8* categorical;    // [n_features]
+  const i8* monotone;       // [n_features], or null
+  i64 n_rows;
+  double reg_lambda;
+  double reg_alpha;
+  double gamma;
+  double least_hessian;
+  double max_delta_step;
+  int n_trees;
+  int capacity;
+  int n_features;
+  int n_planes;
+  int leaf_size;
+  int set_words;
+  int is_plain;
+  int min_child_samples;
+  int max_leaves;
+  int best_first;
+  int max_cat_to_onehot;
+  int max_cat_threshold;
+};
+
+// A page of codes. Features with up to 256 codes are narrow and each has a lane; the rest are wide.
+struct Codes {
+  u8* narrow;         // [n_rows, stride]; stride is 0, 16 or a multiple of 32
+  u8* columns;        // [lanes in use, n_rows]: a second copy for routing, or null
+  u16* wide;          // [n_rows, n_wide]
+  const int* places;  // [n_features]: a narrow feature's lane, or ~column of a wide one
+  i64 first_row;
+  int n_rows;
+  int stride;
+  int n_wide;
+};
+
+// The rows whose gradients go into a level's histograms, grouped by slot in no particular order.
+struct Listing {
+  u32* rows;      // [n_trees, capacity], counted within the page
+  float2* pairs;  // [n_trees, capacity]: those rows' gradients; null if a tree has several planes
+  int* starts;    // [n_trees, n_slots]: where each slot's rows begin
+  int* ends;      // [n_trees, n_slots + 1]: 0, then the running count of rows
+  i64 capacity;
+  int n_slots;
+};
+
+__device__ inline i64 node_index(const Trees& trees, int tree, int node) {
+  return (i64)tree * trees.capacity + node;
+}
+
+__device__ inline int code_at(const Codes& codes, int place, i64 row) {
+  if (place < 0) return codes.wide[row * codes.n_wide + ~place];
+  return codes.columns ? codes.columns[(i64)place * codes.n_rows + row] : codes.narrow[row * codes.stride + place];
+}
+
+__device__ inline bool is_zero(float2 pair) { return ((__float_as_uint(pair.x) | __float_as_uint(pair.y)) << 1) == 0; }
+
+// Units are powers of two between 2^-126 and 2^126, so their inverses are exact floats.
+__device__ inline float2 scale_of(double2 units) { return make_float2(1 / units.x, 1 / units.y); }
+
+// A pair in units, still to be rounded. A positive hessian is at least one unit.
+__device__ inline float2 in_units(float2 pair, float2 scale) {
+  float h = multiply(pair.y, scale.y);
+  return make_float2(multiply(pair.x, scale.x), __float_as_int(pair.y) > 0 ? fmaxf(h, 1.f) : h);
+}
