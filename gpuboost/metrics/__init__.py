@@ -1,51 +1,53 @@
 """Each metric once, as array code."""
 
-from typing import Any, Protocol
+import difflib
+import re
 
-import numpy as np
-
-from gpuboost.backends.state import Array
+from gpuboost.metrics import classification, regression
+from gpuboost.metrics.base import Metric
 from gpuboost.objectives.base import Objective
-from gpuboost.objectives.targets import Targets
+
+METRICS: dict[str, type[Metric]] = {
+    "rmse": regression.RootMeanSquare,
+    "rmsle": regression.RootMeanSquareLog,
+    "mae": regression.MeanAbsolute,
+    "mape": regression.MeanRelative,
+    "mphe": regression.MeanPseudoHuber,
+    "poisson-nloglik": regression.PoissonLikelihood,
+    "gamma-nloglik": regression.GammaLikelihood,
+    "gamma-deviance": regression.GammaDeviance,
+    "tweedie-nloglik": regression.TweedieLikelihood,
+    "logloss": classification.LogLoss,
+    "error": classification.ErrorRate,
+    "mlogloss": classification.ClassLogLoss,
+    "merror": classification.ClassErrorRate,
+}
 
 
-class Metric(Protocol):
-    name: str  # As it appears in logs.
-    maximize: bool
-
-    def measure(self, margin: Array, targets: Targets) -> Array:
-        """Return a few float64 totals, 1-D on the device, without waiting for it."""
-        ...
-
-    def finish(self, totals: np.ndarray, targets: Targets) -> float:
-        """Turn the fetched totals into the score."""
-        ...
+def _family(name: str) -> str:
+    """Return "ndcg" for "ndcg@5-"."""
+    return re.sub(r"@.*|-$", "", name)
 
 
-def _squared(xp: Any, prediction: Array, label: Array, weight: Array) -> Array:
-    return (prediction - label) * (prediction - label) * weight
-
-
-class RootMeanSquare:
-    name, maximize = "rmse", False
-
-    def __init__(self, objective: Objective) -> None:
-        self.objective = objective
-
-    def measure(self, margin: Array, targets: Targets) -> Array:
-        weight = 1.0 if targets.weight is None else targets.weight
-        prediction = self.objective.transform(targets.backend, margin)
-        return targets.sum(targets.backend.map_rows(_squared, prediction, targets.label, weight))
-
-    def finish(self, totals: np.ndarray, targets: Targets) -> float:
-        return float(np.sqrt(totals.mean() / targets.total_weight))
+def make_metric(name: str, objective: Objective) -> Metric:
+    family = _family(name)
+    if family not in METRICS:
+        nearest = difflib.get_close_matches(family, METRICS, n=1, cutoff=0)[0]
+        raise ValueError(f"Unknown eval_metric {name!r}; the nearest valid one is {nearest!r}.")
+    return METRICS[family](name, name.removeprefix(family), objective)
 
 
 def make_metrics(objective: Objective) -> list[Metric]:
     """Return the metrics that the objective's parameters ask for, or its default."""
-    return [RootMeanSquare(objective)]
+    params = objective.params
+    if params.eval_metric or params.disable_default_eval_metric:
+        return [make_metric(name, objective) for name in params.eval_metric]
+    return [
+        make_metric("mlogloss" if params.num_class > 1 else objective.default_metric, objective)
+    ]
 
 
 def is_maximized(name: str) -> bool | None:
     """Whether a higher score of a built-in metric is better; None for any other name."""
-    return False if name == "rmse" else None
+    kind = METRICS.get(_family(name))
+    return None if kind is None else kind.maximize

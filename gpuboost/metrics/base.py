@@ -1,0 +1,90 @@
+"""What evaluation needs from a metric."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.state import Array
+from gpuboost.objectives.base import Objective
+from gpuboost.objectives.links import Formula, softmax
+from gpuboost.objectives.targets import Domain, Targets, weighted
+
+
+class Metric:
+    """A score of margins, float64 (n_outputs, n_rows) on the targets' device."""
+
+    maximize = False
+    # A weight of 0 removes a row, and rows may be spread over workers in any way.
+    is_pointwise = True
+    domain: Domain | None = None
+
+    def __init__(self, name: str, suffix: str, objective: Objective) -> None:
+        """`name` is as it appears in logs; `suffix` is its part after the family, such as "@5"."""
+        self.name, self.objective, self.params = name, objective, objective.params
+        self.is_multiclass = self.params.num_class > 1
+        self.link: Formula = softmax if self.is_multiclass else objective.link
+        self.configure(suffix)
+
+    def configure(self, suffix: str) -> None:
+        """Read the suffix, and raise if the metric does not fit the parameters."""
+        if suffix:
+            raise ValueError(f"eval_metric {self.name!r} takes no {suffix!r}.")
+
+    def read_number(self, suffix: str, allowed: Domain) -> float:
+        """Return the number of a suffix such as "@0.7"."""
+        try:
+            number = float(suffix[1:]) if suffix.startswith("@") else np.nan
+        except ValueError:
+            number = np.nan
+        if not (np.isfinite(number) and allowed.holds(number)):
+            raise ValueError(f"eval_metric {self.name!r} must end in @ and {allowed.wording}.")
+        return number
+
+    def check(self, targets: Targets, n_outputs: int) -> None:
+        """Raise if the labels or the model's outputs do not fit the metric."""
+        if self.is_multiclass or n_outputs != len(targets.label):
+            raise ValueError(
+                f"eval_metric {self.name} needs a label column for each output, but there are "
+                f"{n_outputs} outputs and {len(targets.label)} column(s)."
+                + " For classes use mlogloss, merror, auc or aucpr."
+                * self.is_multiclass
+            )
+        targets.check_labels(self.name, n_outputs, self.domain)
+
+    def measure(self, margin: Array, targets: Targets) -> Array:
+        """Return a few float64 totals, 1-D on the device. Only the first call waits for it."""
+        if self not in targets.cache:
+            self.check(targets, len(margin))
+            targets.cache[self] = len(margin)
+        return self.total(self.objective.arrange(targets.backend, margin), targets)
+
+    def total(self, margin: Array, targets: Targets) -> Array:
+        """Like `measure`, for checked targets and the margins that `link` applies to."""
+        raise NotImplementedError
+
+    def finish(self, totals: np.ndarray, targets: Targets) -> float:
+        """Turn the fetched totals into the score. Makes no collective call."""
+        raise NotImplementedError
+
+
+def _row_loss(
+    xp: Any, link: Formula, loss: Formula, weight: Array | None, margin: Array, *operands: Any
+) -> Array:
+    return weighted(xp, xp.sum_outputs(loss(xp, link(xp, margin), *operands)), weight)
+
+
+class MeanLoss(Metric):
+    """The weighted mean of a row formula over rows and outputs."""
+
+    loss: Formula  # (xp, prediction, *operands)
+
+    def operands(self, targets: Targets) -> tuple[Any, ...]:
+        return (targets.label,)
+
+    def total(self, margin: Array, targets: Targets) -> Array:
+        args = self.link, self.loss, targets.weight, margin, *self.operands(targets)
+        return targets.sum(targets.backend.map_rows(_row_loss, *args))
+
+    def finish(self, totals: np.ndarray, targets: Targets) -> float:
+        losses_a_row = 1 if self.is_multiclass else targets.cache[self]
+        return float(totals[0]) / targets.total_weight / losses_a_row

@@ -1,0 +1,80 @@
+"""Error rates and log-losses."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.state import Array
+from gpuboost.metrics.base import MeanLoss
+from gpuboost.objectives.classification import LogitRaw, class_labels
+from gpuboost.objectives.links import best_class, identity, sigmoid
+from gpuboost.objectives.targets import UNIT_INTERVAL, Domain, Targets
+
+LEAST_PROBABILITY = 1e-16
+_ANY_NUMBER = Domain("a threshold", lambda number: True)
+
+
+def _log_loss(xp: Any, probability: Array, label: Array) -> Array:
+    if_positive = xp.log(xp.maximum(probability, LEAST_PROBABILITY))
+    if_negative = xp.log(xp.maximum(1 - probability, LEAST_PROBABILITY))
+    return (label - 1) * if_negative - label * if_positive
+
+
+class LogLoss(MeanLoss):
+    domain = UNIT_INTERVAL
+    loss = staticmethod(_log_loss)
+
+    def configure(self, suffix: str) -> None:
+        super().configure(suffix)
+        if isinstance(self.objective, LogitRaw):  # Its predictions are log-odds.
+            self.link = sigmoid
+
+
+def _error(xp: Any, prediction: Array, label: Array, threshold: float) -> Array:
+    return xp.abs((prediction > threshold) - label)
+
+
+class ErrorRate(MeanLoss):
+    domain = UNIT_INTERVAL
+    loss = staticmethod(_error)
+
+    def configure(self, suffix: str) -> None:
+        self.threshold = self.read_number(suffix, _ANY_NUMBER) if suffix else 0.5
+
+    def operands(self, targets: Targets) -> tuple[Any, ...]:
+        return targets.label, self.threshold
+
+
+class _ClassLoss(MeanLoss):
+    """Its formula takes the margins."""
+
+    def configure(self, suffix: str) -> None:
+        super().configure(suffix)
+        if not self.is_multiclass:
+            raise ValueError(
+                f"eval_metric {self.name} needs a multi:* objective with num_class; "
+                f"for {self.params.objective} the like of it is {self.name[1:]}."
+            )
+        self.link = identity
+
+    def check(self, targets: Targets, n_outputs: int) -> None:
+        targets.check_labels(self.name, 1, class_labels(n_outputs))
+
+
+def _class_log_loss(xp: Any, margin: Array, label: Array) -> Array:
+    shifted = margin - xp.max_outputs(margin)
+    own = xp.sum_outputs(shifted * (xp.output_index(margin) == label))
+    loss = xp.log(xp.sum_outputs(xp.exp(shifted))) - own
+    return xp.minimum(loss, -float(np.log(LEAST_PROBABILITY)))
+
+
+class ClassLogLoss(_ClassLoss):
+    loss = staticmethod(_class_log_loss)
+
+
+def _class_error(xp: Any, margin: Array, label: Array) -> Array:
+    return best_class(xp, margin) != label
+
+
+class ClassErrorRate(_ClassLoss):
+    loss = staticmethod(_class_error)

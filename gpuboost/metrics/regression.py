@@ -1,0 +1,121 @@
+"""Mean errors and likelihoods of real-valued predictions."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.state import Array
+from gpuboost.metrics.base import MeanLoss
+from gpuboost.objectives.targets import ABOVE_MINUS_ONE, NON_NEGATIVE, Domain, Targets
+
+_SMALL = 1e-6  # Keeps a logarithm's argument positive.
+_LEAST_RATE = 1e-16
+_TWEEDIE_POWERS = Domain("a power in [1, 2)", lambda power: 1 <= power < 2)
+
+
+def _squared(xp: Any, prediction: Array, label: Array) -> Array:
+    return (prediction - label) ** 2
+
+
+class RootMeanSquare(MeanLoss):
+    loss = staticmethod(_squared)
+
+    def finish(self, totals: np.ndarray, targets: Targets) -> float:
+        return super().finish(totals, targets) ** 0.5
+
+
+def _squared_log(xp: Any, prediction: Array, label: Array) -> Array:
+    return (xp.log1p(xp.maximum(prediction, _SMALL - 1)) - xp.log1p(label)) ** 2
+
+
+class RootMeanSquareLog(RootMeanSquare):
+    domain = ABOVE_MINUS_ONE
+    loss = staticmethod(_squared_log)
+
+
+def _absolute(xp: Any, prediction: Array, label: Array) -> Array:
+    return xp.abs(prediction - label)
+
+
+class MeanAbsolute(MeanLoss):
+    loss = staticmethod(_absolute)
+
+
+def _relative(xp: Any, prediction: Array, label: Array) -> Array:
+    return xp.abs((prediction - label) / label)
+
+
+class MeanRelative(MeanLoss):
+    domain = Domain("other than 0", lambda label: label != 0)
+    loss = staticmethod(_relative)
+
+
+def _pseudo_huber(xp: Any, prediction: Array, label: Array, slope: float) -> Array:
+    squared = (prediction - label) ** 2
+    return squared / (xp.sqrt(1 + squared / (slope * slope)) + 1)  # δ²(√q − 1), not cancelling.
+
+
+class MeanPseudoHuber(MeanLoss):
+    loss = staticmethod(_pseudo_huber)
+
+    def operands(self, targets: Targets) -> tuple[Any, ...]:
+        return targets.label, self.params.huber_slope
+
+
+def _log_factorial(xp: Any, label: Array) -> Array:
+    return xp.lgamma(label + 1)
+
+
+def _log_factorials(targets: Targets) -> Array:
+    return targets.backend.map_rows(_log_factorial, targets.label)
+
+
+def _poisson(xp: Any, prediction: Array, label: Array, log_factorial: Array) -> Array:
+    rate = xp.maximum(prediction, _LEAST_RATE)
+    return log_factorial + rate - label * xp.log(rate)
+
+
+class PoissonLikelihood(MeanLoss):
+    domain = NON_NEGATIVE
+    loss = staticmethod(_poisson)
+
+    def operands(self, targets: Targets) -> tuple[Any, ...]:
+        return targets.label, targets.derive(_log_factorials)
+
+
+def _gamma(xp: Any, prediction: Array, label: Array) -> Array:
+    mean = xp.maximum(prediction, _LEAST_RATE)
+    return label / mean + xp.log(mean)
+
+
+class GammaLikelihood(MeanLoss):
+    domain = NON_NEGATIVE
+    loss = staticmethod(_gamma)
+
+
+def _gamma_deviance(xp: Any, prediction: Array, label: Array) -> Array:
+    ratio = (label + _SMALL) / (xp.maximum(prediction, 0.0) + _SMALL)
+    return 2 * (ratio - 1 - xp.log(ratio))
+
+
+class GammaDeviance(MeanLoss):
+    domain = NON_NEGATIVE
+    loss = staticmethod(_gamma_deviance)
+
+
+def _tweedie(xp: Any, prediction: Array, label: Array, power: float) -> Array:
+    mean = xp.maximum(prediction, _LEAST_RATE)
+    return xp.power(mean, 1 - power) * (mean / (2 - power) - label / (1 - power))
+
+
+class TweedieLikelihood(MeanLoss):
+    domain = NON_NEGATIVE
+
+    def configure(self, suffix: str) -> None:
+        power = self.params.tweedie_variance_power
+        self.power = self.read_number(suffix, _TWEEDIE_POWERS) if suffix else power
+        # At 1 the general form divides by 0; less a term of the labels, its limit is Poisson's.
+        self.loss, self.last = (_poisson, 0.0) if self.power == 1 else (_tweedie, self.power)
+
+    def operands(self, targets: Targets) -> tuple[Any, ...]:
+        return targets.label, self.last

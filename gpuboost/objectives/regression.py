@@ -1,0 +1,112 @@
+"""Squared error, its logarithmic form, and the Poisson, gamma and Tweedie deviances."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.state import Array
+from gpuboost.objectives.base import LogLinked, Objective
+from gpuboost.objectives.classification import Rebalanced
+from gpuboost.objectives.targets import (
+    ABOVE_MINUS_ONE,
+    NON_NEGATIVE,
+    POSITIVE,
+    ZERO_OR_ONE,
+    Targets,
+)
+from gpuboost.params import Params
+
+
+def _squared(xp: Any, margin: Array, label: Array) -> tuple[Array, float]:
+    return margin - label, 1.0
+
+
+class SquaredError(Rebalanced):
+    default_metric = "rmse"
+    loss = staticmethod(_squared)
+
+    def check(self, targets: Targets, n_outputs: int) -> None:
+        if self.params.scale_pos_weight == 1:
+            super().check(targets, n_outputs)
+        else:  # Among real-valued labels, those that happen to be 1 are no positive class.
+            targets.check_labels("scale_pos_weight", n_outputs, ZERO_OR_ONE)
+
+
+def _squared_log(xp: Any, margin: Array, log_label: Array, scale: Array) -> tuple[Array, Array]:
+    # The loss has a pole at −1. Near it and beyond, the slope is held and the step leads back.
+    level = xp.maximum(1 + margin, 0.1 * xp.exp(xp.minimum(log_label, 0.0)))
+    error = xp.log(level) - log_label
+    # The true curvature, 1 − error, vanishes and turns negative as the prediction grows. With
+    # this floor a row's own step goes at most half of the way to the pole.
+    curvature = xp.maximum(1 - error, 2 * error)
+    return scale * error / level, scale * curvature / (level * (2 * level - (1 + margin)))
+
+
+def _log1p(xp: Any, values: Array) -> Array:
+    return xp.log1p(values)
+
+
+def _log_labels(targets: Targets) -> tuple[Array, Array]:
+    """Return ln(1 + label), and the factor that keeps hessians near 1 however large labels are."""
+    scale = np.maximum(targets.mean(targets.label * targets.label), 1)
+    backend = targets.backend
+    return backend.map_rows(_log1p, targets.label), backend.to_device(scale[:, None])
+
+
+class SquaredLogError(Objective):
+    default_metric = "rmsle"
+    domain = ABOVE_MINUS_ONE
+    derivatives = staticmethod(_squared_log)
+
+    def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
+        return targets.derive(_log_labels)
+
+    def estimate_intercept(self, targets: Targets) -> np.ndarray:
+        return np.expm1(targets.mean(targets.derive(_log_labels)[0]))
+
+
+def _poisson(xp: Any, margin: Array, label: Array, damping: float) -> tuple[Array, Array]:
+    rate = xp.exp(margin)
+    return rate - label, rate * damping
+
+
+class Poisson(LogLinked):
+    default_metric = "poisson-nloglik"
+    domain = NON_NEGATIVE
+    derivatives = staticmethod(_poisson)
+
+    def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
+        return targets.label, float(np.exp(self.params.max_delta_step))
+
+
+def _gamma(xp: Any, margin: Array, label: Array) -> tuple[Array, Array]:
+    ratio = label * xp.exp(-margin)
+    return 1 - ratio, ratio
+
+
+class Gamma(LogLinked):
+    default_metric = "gamma-deviance"
+    domain = POSITIVE
+    derivatives = staticmethod(_gamma)
+
+    def check(self, targets: Targets, n_outputs: int) -> None:
+        if self.params.scale_pos_weight != 1:
+            raise ValueError("scale_pos_weight must be 1 for reg:gamma, which has no classes.")
+        super().check(targets, n_outputs)
+
+
+def _tweedie(xp: Any, margin: Array, label: Array, power: float) -> tuple[Array, Array]:
+    observed, expected = label * xp.exp((1 - power) * margin), xp.exp((2 - power) * margin)
+    return expected - observed, (power - 1) * observed + (2 - power) * expected
+
+
+class Tweedie(LogLinked):
+    domain = NON_NEGATIVE
+    derivatives = staticmethod(_tweedie)
+
+    def __init__(self, params: Params) -> None:
+        super().__init__(params)
+        self.default_metric = f"tweedie-nloglik@{params.tweedie_variance_power:g}"
+
+    def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
+        return targets.label, self.params.tweedie_variance_power
