@@ -31,7 +31,7 @@ ModelSource = str | os.PathLike[str] | bytes | bytearray
 
 
 class Booster(Inspection):
-    """A boosted model. `cache` only speeds XGBoost up, and is not needed here."""
+    """A boosted model. Given `cache`, it can predict its base score before the first round."""
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class Booster(Inspection):
         self._attributes: dict[str, str] = {}
         self._trainer: Trainer | None = None
         self._objective: Objective | None = None
+        self._starts_blank = bool(cache)
         self.worker_rank = 0
         if isinstance(model_file, Booster):
             self._values, self._attributes = dict(model_file._values), model_file.attributes()
@@ -113,7 +114,8 @@ class Booster(Inspection):
 
     @model.setter
     def model(self, model: Model) -> None:
-        self._model, self._trainer = model, None
+        self.reset()
+        self._model = model
 
     @property
     def objective(self) -> Objective:
@@ -217,7 +219,7 @@ class Booster(Inspection):
         """Yield the trainer for `dtrain`, with its device active, for one round or less."""
         if self._trainer is None or not self._trainer.serves(dtrain, self.params):
             self.reset()
-            self._trainer = Trainer(self.params, dtrain, self._model, is_custom)
+            self._trainer = Trainer(self.params, dtrain, self._models(), is_custom)
             self._model, self.worker_rank = self._trainer.models[0], dtrain.collective.rank
             self.set_attr(best_iteration=None, best_score=None)
         try:
@@ -227,6 +229,13 @@ class Booster(Inspection):
             with suppress(Exception):  # The first error is the one to report.
                 self.reset()  # A round cut short leaves margins that no model has.
             raise
+
+    def _models(self) -> list[Model]:
+        return [self.model] if self.is_trained else []
+
+    def drop_last_rounds(self, count: int) -> None:
+        if count:
+            self.model = self.model.take_rounds(range(self.model.n_rounds - count))
 
     def reset(self) -> Booster:
         """Free what training holds on the device. The model stays."""
@@ -264,14 +273,10 @@ class Booster(Inspection):
         """Return the scores as XGBoost's line of text."""
         trainer = self._trainer
         if trainer is None or not evals or not trainer.serves(trainer.given, self.params):
-            model = self.model if self.is_trained else None
-            trainer = Trainer(self.params, evals[0][0], model, scores_only=True)
+            trainer = Trainer(self.params, evals[0][0], self._models(), scores_only=True)
         with trainer.backend.activate(self.params.nthread):
-            readings = measure(trainer, evals, feval, output_margin)
-            scores = zip(readings, fetch(trainer.backend, readings), strict=True)
-        return f"[{iteration}]" + "".join(
-            f"\t{each.data_name}-{each.metric_name}:{score:.17g}" for each, score in scores
-        )
+            (scores,) = fetch(trainer.backend, [measure(trainer, evals, feval, output_margin)])
+        return f"[{iteration}]" + "".join(f"\t{data}-{name}:{x:.17g}" for data, name, x in scores)
 
     def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
         return self.eval_set([(data, name)], iteration)
@@ -313,7 +318,10 @@ class Booster(Inspection):
             raise ValueError(
                 "Choose one of output_margin, pred_leaf, pred_contribs and pred_interactions."
             )
-        model = self.model_in_range(iteration_range)
+        if self._starts_blank and not self.is_trained:
+            model = Trainer(self.params, data, [], is_custom=True, scores_only=True).models[0]
+        else:
+            model = self.model_in_range(iteration_range)
         table, base_margin = data.like(model.schema, validate_features).table, data.info.base_margin
         if training and drops_trees(self.params):
             dropped = choose_dropped(self.params, model.n_rounds, model.forest.tree_weights)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuboost.booster import Booster
-from gpuboost.boosting.evaluation import CustomMetric, Reading, fetch, measure
-from gpuboost.boosting.loop import Scores, run_rounds, standard_callbacks
+from gpuboost.boosting.evaluation import CustomMetric, Reading, Scores, fetch, measure
+from gpuboost.boosting.loop import run_rounds, standard_callbacks
 from gpuboost.boosting.trainer import CustomObjective
 from gpuboost.callback import EvalsLog, TrainingCallback
 from gpuboost.config import config_context
@@ -47,16 +47,10 @@ class BoosterRounds:
     def collect(self, queued: list[list[Reading]]) -> list[Scores]:
         with self.booster.training_on(self.dtrain, self.objective is not None) as trainer:
             trainer.learner.wait()
-            scores = iter(fetch(self.backend, [each for readings in queued for each in readings]))
-        return [
-            [(each.data_name, each.metric_name, next(scores)) for each in readings]
-            for readings in queued
-        ]
+            return fetch(self.backend, queued)
 
     def take_back(self, n_rounds: int) -> None:
-        if n_rounds:
-            model = self.booster.model
-            self.booster.model = model.take_rounds(range(model.n_rounds - n_rounds))
+        self.booster.drop_last_rounds(n_rounds)
 
 
 def train(

@@ -14,6 +14,7 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.objectives.targets import Targets
 
 CustomMetric = Callable[[Array, DMatrix], Any]  # Returns (name, score), or a list of them.
+Scores = list[tuple[str, str, Any]]  # (data set, metric, score)
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,15 @@ def _known(score: float, totals: np.ndarray) -> float:
     return score
 
 
-def fetch(backend: Backend, readings: Sequence[Reading]) -> list[float]:
-    """Return the readings' scores, with one wait for the device."""
-    arrays = [reading.totals for reading in readings if reading.totals is not None]
+def fetch(backend: Backend, groups: Sequence[Sequence[Reading]]) -> list[Scores]:
+    """Return the scores of each group of readings, with one wait for the device."""
+    arrays = [each.totals for group in groups for each in group if each.totals is not None]
     totals = backend.to_host(backend.xp.concatenate(arrays)) if arrays else np.empty(0)
-    scores, at = [], 0
-    for reading in readings:
-        size = 0 if reading.totals is None else len(reading.totals)
-        scores.append(reading.finish(totals[at : at + size]))
-        at += size
-    return scores
+    at = 0
+
+    def score(reading: Reading) -> float:
+        nonlocal at
+        start, at = at, at + (0 if reading.totals is None else len(reading.totals))
+        return reading.finish(totals[start:at])
+
+    return [[(each.data_name, each.metric_name, score(each)) for each in group] for group in groups]

@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from gpuboost.callback import EarlyStopping, EvaluationMonitor, EvalsLog, TrainingCallback
+from gpuboost.boosting.evaluation import Scores
+from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
 from gpuboost.progress import Progress
 
 _BATCH_SECONDS = 0.02  # Rounds are queued this far ahead, which also bounds the wait on Ctrl-C.
 _LONGEST_BATCH = 16
-
-Scores = list[tuple[str, str, Any]]  # (data set, metric, score)
 
 
 class Rounds(Protocol):

@@ -11,6 +11,7 @@ from gpuboost.model.model import Model
 
 # Rows times trees below which the CPU answers before an upload, a launch and a download would.
 _WORTH_A_GPU = 20_000
+_WIDE = 128
 
 
 def prediction_backend(device: str, table: Table, n_trees: int) -> Backend:
@@ -35,11 +36,20 @@ def start_margin(backend: Backend, model: Model, n_rows: int, base_margin: Array
     return margin
 
 
+def _narrowed(forest: Forest, table: Table) -> tuple[Forest, np.ndarray | None]:
+    """Return the forest and the columns to read for it: of a wide table, only those it uses."""
+    n_features = table.shape[1]
+    if n_features > _WIDE and 4 * len(forest.narrowed[1]) <= n_features:
+        return forest.narrowed
+    return forest, None
+
+
 def add_forest(backend: Backend, forest: Forest, table: Table, margin: Array) -> None:
     if not forest.n_trees:
         return
+    forest, columns = _narrowed(forest, table)
     predictor, at = forest.predictor(backend), 0
-    for batch in table.batches(backend):
+    for batch in table.batches(backend, columns):
         predictor.add_margins(batch, margin[:, at : at + len(batch)])
         at += len(batch)
 
@@ -63,7 +73,8 @@ def predict_leaves(backend: Backend, model: Model, table: Table) -> Array:
     if model.linear is not None:
         raise ValueError("pred_leaf needs trees; this is a gblinear model.")
     leaves, at = backend.xp.empty((table.shape[0], model.forest.n_trees), np.int32), 0
-    for batch in table.batches(backend) if model.forest.n_trees else ():
-        leaves[at : at + len(batch)] = model.forest.predictor(backend).leaves(batch)
+    forest, columns = _narrowed(model.forest, table)
+    for batch in table.batches(backend, columns) if forest.n_trees else ():
+        leaves[at : at + len(batch)] = forest.predictor(backend).leaves(batch)
         at += len(batch)
     return leaves

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -27,14 +28,14 @@ CustomObjective = Callable[[Array, DMatrix], tuple[Any, Any]]
 class Trainer:
     """Boosts one model, or one for each of `folds`: the data's info under that fold's weights.
 
-    Every method but the constructor must be called with the backend activated.
+    `models` are those to go on from, if any. Every method but the constructor must be called with the backend activated.
     """
 
     def __init__(
         self,
         params: Params,
         data: DMatrix,
-        model: Model | None,
+        models: list[Model],
         is_custom: bool = False,
         folds: list[RowInfo] | None = None,
         scores_only: bool = False,
@@ -49,11 +50,14 @@ class Trainer:
         self.given = data
         self._watched: dict[int, tuple[DMatrix, RowInfo, Watched]] = {}
         with self.backend.activate(params.nthread):
-            if model is not None:
-                model = replace(model, schema=widen(model.schema, data.schema))
-                data = data.like(model.schema)
+            if models:
+                schema = widen(models[0].schema, data.schema)
+                data, models = data.like(schema), [replace(each, schema=schema) for each in models]
             members = [self._targets(data, info, "dtrain") for info in folds or [data.info]]
-            self.models = [self._start_model(model, data, targets) for targets in members]
+            self.models = [
+                self._start_model(model, data, targets)
+                for model, targets in zip_longest(models, members)
+            ]
             self.n_rounds = self.models[0].n_rounds
             self.train = self._begin_watching(data, members)
             self._watched[id(self.given)] = self.given, self.given.info, self.train
@@ -75,8 +79,11 @@ class Trainer:
     def serves(self, data: DMatrix, params: Params) -> bool:
         """Whether this fit can go on with the given data and parameters."""
         same_data = data is self.given and data.info is self._watched[id(data)][1]
-        mine = replace(self.params, learning_rate=params.learning_rate, given=params.given)
-        return same_data and mine == params
+        return same_data and (
+            params is self.params
+            or params
+            == replace(self.params, learning_rate=params.learning_rate, given=params.given)
+        )
 
     def _make_learner(self) -> Learner:
         if self.params.booster != "gblinear":

@@ -133,7 +133,7 @@ class TreeLearner:
         for watched in (self.train, *followers):
             watched.n_rounds = round_index + 1 if watched.n_rounds == round_index else None
         if self.dropped is not None and self.dropped.any():
-            self._share_weight(self.dropped, rate)
+            self._share_weight(self.dropped, learning_rate)
         elif self.pending_bytes > _PENDING_BYTES:
             self.flush()
         self.dropped = None

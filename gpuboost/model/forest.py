@@ -137,6 +137,12 @@ class Forest:
             set_words=self.set_words,
         )
 
+    @cached_property
+    def narrowed(self) -> tuple[Forest, np.ndarray]:
+        """This forest for a table of only the columns that it uses, and those columns."""
+        columns, feature = np.unique(self.feature, return_inverse=True)
+        return replace(self, feature=feature.astype(np.int32)), columns
+
     def predictor(self, backend: Backend) -> Predictor:
         if backend not in self._kept:
             self._kept[backend] = backend.make_predictor(self.packed)

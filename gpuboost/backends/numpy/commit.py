@@ -56,7 +56,7 @@ def _rank_within_budget(trees: Trees, tree: int, level: Level) -> None:
     """
     nodes = trees.nodes[tree, : level.stop]
     features, lefts = nodes[:, FEATURE].tolist(), nodes[:, LEFT].tolist()
-    losses = (trees.gain[tree, : level.stop] * -int(trees.rules.best_first)).tolist()
+    losses = np.where(trees.rules.best_first, -trees.gain[tree, : level.stop], 0).tolist()
     order: list[int] = []
     waiting = [(losses[0], 0, 0)] if features[0] >= 0 else []
     while waiting and len(order) < trees.rules.max_leaves - 1:

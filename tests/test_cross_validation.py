@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from sklearn.model_selection import TimeSeriesSplit
+
+import gpuboost as gb
+from tests.support import assert_same_trees, fit, low_cardinality
+
+X, Y = low_cardinality(900, levels=6)
+PARAMS = {"max_depth": 3, "device": "cpu"}
+
+
+def squared_error(margin, data):
+    return margin - data.get_label(), np.ones(len(margin))
+
+
+@pytest.mark.parametrize(
+    ("params", "label", "options"),
+    [
+        ({}, Y, {"nfold": 4, "seed": 3, "metrics": ["mae", "rmse"]}),
+        ({"eta": 0.9}, Y, {"early_stopping_rounds": 2, "num_boost_round": 30, "shuffle": False}),
+        ({"objective": "binary:logistic"}, Y > 0, {"stratified": True, "metrics": "auc"}),
+        ({"objective": "multi:softprob", "num_class": 3}, np.digitize(Y, [0, 1]), {}),
+        ({}, Y, {"folds": TimeSeriesSplit(2), "obj": squared_error}),
+        ({}, Y, {"fpreproc": lambda train, test, params: (train, test, params | {"eta": 0.1})}),
+    ],
+    ids=["metrics", "early stopping", "stratified", "classes", "custom", "fpreproc"],
+)
+def test_histories_match_xgboost(xgboost, params, label, options):
+    weight = np.random.default_rng(0).uniform(0.5, 2, len(X))
+    ours, theirs = (
+        library.cv(PARAMS | params, library.DMatrix(X, label, weight=weight), **options)
+        for library in (gb, xgboost)
+    )
+    assert list(ours.columns) == list(theirs.columns)
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_fold_models_and_predictions_equal_separate_fits():
+    halves = [(np.arange(450), np.arange(450, 800)), (np.arange(450, 900), np.arange(450))]
+    history, predictions, models = gb.cv(
+        PARAMS, gb.DMatrix(X, Y), 3, folds=halves, as_pandas=False, full_output=True
+    )
+    errors = []
+    for (train, test), model in zip(halves, models, strict=True):
+        assert_same_trees(model, fit(X[train], Y[train], PARAMS))
+        np.testing.assert_array_equal(predictions[test], model.inplace_predict(X[test]))
+        errors.append(np.sqrt(np.mean((predictions[test] - Y[test]) ** 2)))
+    assert np.isnan(predictions[800:]).all()
+    assert history["test-rmse-mean"][-1] == pytest.approx(np.mean(errors))
+
+
+def test_folds_share_bins_and_launches(emulated):
+    def run(device):
+        params = PARAMS | {"device": device, "subsample": 0.8}
+        return gb.cv(params, gb.DMatrix(X[:300], Y[:300]), 3, 5, as_pandas=False, full_output=True)
+
+    before = emulated.launches.copy()
+    on_gpu, launches = run("cuda"), emulated.launches - before
+    assert (launches["bin_narrow"], launches["build_narrow"]) == (1, 3 * 3)
+    on_cpu = run("cpu")
+    assert on_gpu.history == on_cpu.history
+    np.testing.assert_array_equal(on_gpu.predictions, on_cpu.predictions)
+
+
+def test_callbacks_see_the_folds_and_may_change_parameters():
+    class Deepen(gb.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            assert [fold.bst.num_boosted_rounds() for fold in model.cvfolds] == [epoch + 1] * 3
+            model.set_param("max_depth", epoch + 2)
+
+    result = gb.cv({"max_depth": 1}, gb.DMatrix(X, Y), 3, callbacks=[Deepen()], full_output=True)
+    assert result.models[2].model.forest.packed.depths.tolist() == [1, 2, 3]
+
+
+def test_queries_stay_whole():
+    data = gb.DMatrix(X, np.digitize(Y, [0, 1]), qid=np.arange(900) // 10)
+
+    class Check(gb.callback.TrainingCallback):
+        def after_training(self, model):
+            self.sizes = [fold.dtest.get_group().tolist() for fold in model.cvfolds]
+            return model
+
+    check = Check()
+    history = gb.cv(PARAMS | {"objective": "rank:ndcg"}, data, 3, callbacks=[check])
+    assert check.sizes == [[10] * 30] * 3
+    assert history["test-ndcg@32-mean"].iloc[-1] > 0.8
+
+
+@pytest.mark.parametrize(
+    "options", [{"nfold": 1}, {"folds": [([0], [900])]}, {"folds": [([0], [])]}], ids=str
+)
+def test_bad_folds_are_refused(options):
+    with pytest.raises(ValueError, match="fold"):
+        gb.cv(PARAMS, gb.DMatrix(X, Y), **options)
