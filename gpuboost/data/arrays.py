@@ -4,23 +4,65 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends import adopt, home_of, is_on_gpu
+from gpuboost.backends import home_of
 from gpuboost.backends.state import Array
+from gpuboost.data.columns import Column, as_array, from_array
+from gpuboost.data.frames import Frame, frame_of_array, open_frame
+from gpuboost.data.sparse import is_sparse
+
+
+def open_data(data: Any, name: str) -> Frame | Array:
+    """Return an array of real numbers of any shape, or else the columns to read."""
+    frame = open_frame(data)
+    if frame is not None:
+        return frame
+    try:
+        array = as_array(data)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind not in "OUSTMm":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
+    if array.ndim == 0:
+        raise TypeError(f"{name} must be an array, a list or a frame, not {type(data).__name__}.")
+    if array.ndim > 2:
+        raise ValueError(f"{name} cannot have shape {array.shape}.")
+    return frame_of_array(array[:, None] if array.ndim == 1 else array)
 
 
 def as_numbers(data: Any, name: str) -> Array:
-    """Return `data` where it lies, without a copy if possible. Masked entries become NaN."""
-    if isinstance(data, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(data), np.nan, as_numbers(data.data, name))
-    array = adopt(data) if is_on_gpu(data) else np.asarray(data)
-    if array.dtype.kind in "biuf":
-        return array
-    if array.dtype.kind != "O":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}.")
-    try:
-        return array.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must hold real numbers: {error}") from None
+    """Return `data` where it lies, without a copy if possible. Nulls and masks become NaN."""
+    opened = open_data(data.toarray() if is_sparse(data) else data, name)
+    if not isinstance(opened, Frame):
+        return opened
+    columns = []
+    for column in opened.read(range(opened.width), name):
+        if column.time_kind:
+            raise TypeError(f"{name} must hold real numbers, not {column.time_kind}s.")
+        try:
+            columns.append(column.as_numbers().values)
+        except TypeError as error:
+            raise TypeError(f"{name} must hold real numbers, but {error}.") from None
+    if not columns:
+        raise ValueError(f"{name} has no columns.")
+    if len(columns) == 1 and len(getattr(data, "shape", (1,))) == 1:
+        return columns[0]
+    home = home_of(columns[0])
+    with home.activate():
+        return home.xp.stack([home.to_device(values) for values in columns], axis=1)
+
+
+def as_column(data: Any, name: str) -> Column:
+    """Read a series, a list, or an array or frame with one column, of any type."""
+    opened = open_data(data, name)
+    if isinstance(opened, Frame):
+        if opened.width != 1:
+            raise ValueError(f"{name} must have one column, not {opened.width}.")
+        return opened.read([0], name)[0]
+    if opened.ndim == 0 or opened.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} cannot have shape {opened.shape}.")
+    return from_array(opened.reshape(-1))
 
 
 def require(name: str, values: Array, is_valid: Array, allowed: str, first_row: int = 0) -> None:

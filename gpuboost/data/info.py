@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.backends import CPU, home_of
 from gpuboost.backends.state import Array
-from gpuboost.data.arrays import as_numbers, require
+from gpuboost.data.arrays import as_column, as_numbers, require
 
 _PER_ROW = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
 
@@ -62,6 +62,10 @@ class RowInfo:
 
     def _read(self, name: str, data: Any) -> Array:
         values = as_numbers(data, name)
+        with home_of(values).activate():
+            return self._checked(name, values)
+
+    def _checked(self, name: str, values: Array) -> Array:
         values = values.astype(np.float32 if values.dtype == np.float32 else np.float64)
         xp = home_of(values).xp
         is_matrix = name in ("label", "base_margin")
@@ -102,14 +106,14 @@ class RowInfo:
         return np.append(0, sizes.cumsum(dtype=np.int64))
 
     def _offsets_of_ids(self, qid: Any) -> np.ndarray:
-        is_text = (
-            not hasattr(qid, "__cuda_array_interface__") and np.asarray(qid).dtype.kind in "OU"
-        )
-        ids = (np.asarray(qid) if is_text else CPU.to_host(as_numbers(qid, "qid"))).reshape(-1)
+        column = as_column(qid, "qid")
+        ids = shown = CPU.to_host(column.values)
+        if column.categories is not None:
+            shown = np.append(column.categories.astype(object), np.nan)[ids]
         self._check_length("qid", len(ids))
-        require("qid", ids, ids == ids, "present")
+        require("qid", shown, shown == shown, "present")
         starts = np.flatnonzero(np.append(len(ids) > 0, ids[1:] != ids[:-1]))
         is_new = np.ones(len(ids), bool)
         is_new[np.delete(starts, np.unique(ids[starts], return_index=True)[1])] = False
-        require("qid", ids, is_new, "sorted, so that a query's rows are together")
+        require("qid", shown, is_new, "sorted, so that a query's rows are together")
         return np.append(starts, len(ids))

@@ -1,13 +1,22 @@
 """Turns what users pass as data into a Table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from gpuboost.data.arrays import as_numbers
-from gpuboost.data.schema import Schema
-from gpuboost.data.table import DenseTable, Table
+from gpuboost.backends import CPU, home_of
+from gpuboost.data.arrays import open_data
+from gpuboost.data.columns import Column
+from gpuboost.data.frames import Frame, library_of
+from gpuboost.data.matching import conform, match_columns, merge_schemas, widen
+from gpuboost.data.schema import MAX_CATEGORIES, Schema, check_category_count
+from gpuboost.data.sparse import is_sparse, read_sparse
+from gpuboost.data.table import DenseTable, FrameTable, Table
+
+__all__ = ["conform", "merge_schemas", "read_like", "read_table", "widen"]
 
 
 def read_table(
@@ -17,38 +26,144 @@ def read_table(
     feature_types: Sequence[str] | None = None,
     enable_categorical: bool = True,
 ) -> tuple[Table, Schema]:
-    """Read data and infer its schema."""
-    values = as_numbers(data, "data")
-    if values.ndim == 1:
-        values = values[:, None]
-    if values.ndim != 2:
-        raise ValueError(f"data must be 2-D, but has shape {values.shape}.")
-    missing = np.nan if missing is None else float(missing)
-    names = None if feature_names is None else list(feature_names)
-    types = None if feature_types is None else list(feature_types)
-    return DenseTable(values, missing), Schema(values.shape[1], names, types, missing=missing)
+    """Read data and infer its schema. The table may share memory with `data`."""
+    marker = np.nan if missing is None else _checked_marker(missing)
+    source = _open(data, marker)
+    if isinstance(source, Frame):
+        width, names = source.width, source.names
+    else:
+        width, names = source.shape[1], None
+    if isinstance(feature_names, str):
+        feature_names = [feature_names]
+    if isinstance(feature_types, str):
+        feature_types = [feature_types] * width
+    schema = Schema(
+        width,
+        names if feature_names is None else list(feature_names),
+        None if feature_types is None else list(feature_types),
+        missing=marker,
+        from_sparse=is_sparse(data),
+        missing_is_given=missing is not None,
+    )
+    if not isinstance(source, Frame):
+        return source, schema
+    if source.block is not None:
+        values, types = source.block
+        types = schema.feature_types or types
+        return DenseTable(values, marker), replace(schema, feature_types=types)
+    columns = [
+        _for_training(column, schema, feature, enable_categorical)
+        for feature, column in enumerate(source.read(range(width)))
+    ]
+    return _join(columns, schema)
 
 
 def read_like(
     data: Any, schema: Schema, missing: float | None = None, validate: bool = True
 ) -> Table:
     """Read data with a model's columns, categories and, unless given, missing marker."""
-    table, own = read_table(data, schema.missing if missing is None else missing)
-    return conform(table, own, schema, validate)
-
-
-def conform(table: Table, own: Schema, schema: Schema, validate: bool = True) -> Table:
-    """Return a table of schema `own` with a model's columns and category codes.
-
-    Returns `table` itself if nothing has to change.
-    """
-    if own.n_features != schema.n_features:
-        raise ValueError(
-            f"data has {own.n_features} columns, but the model has {schema.n_features}."
+    marker = schema.missing if missing is None else _checked_marker(missing)
+    if (
+        type(data) is np.ndarray
+        and data.shape[1:] == (schema.n_features,)
+        and data.dtype.kind in "biuf"
+        and not schema.categories
+    ):
+        return DenseTable(data, marker)
+    source = _open(_as_record(data, schema), marker)
+    if not isinstance(source, Frame):
+        match_columns(None, source.shape[1], schema)
+        own = Schema(
+            schema.n_features, missing=marker, from_sparse=is_sparse(data), missing_is_given=True
         )
-    return table
+        return conform(source, own, schema, validate)
+    picks = match_columns(source.names, source.width, schema, validate)
+    own = Schema(schema.n_features, missing=marker, missing_is_given=True)
+    if source.block is not None and not schema.times:
+        values = source.block[0]
+        if picks is None:
+            return conform(DenseTable(values, marker), own, schema, validate)
+    columns = source.read(range(source.width) if picks is None else picks)
+    return conform(*_join(columns, own), schema, validate)
 
 
-def widen(schema: Schema, own: Schema) -> Schema:
-    """Return a model's schema with the categories that further training data brings."""
-    return schema
+def _checked_marker(missing: Any) -> float:
+    if not isinstance(missing, Real):
+        raise TypeError(f"missing must be a number, not {missing!r}.")
+    return float(missing)
+
+
+def _open(data: Any, missing: float) -> Frame | Table:
+    if is_sparse(data):
+        return read_sparse(data, missing)
+    opened = open_data(data, "data")
+    if isinstance(opened, Frame):
+        return opened
+    if opened.ndim not in (1, 2):
+        raise ValueError(f"data must be 2-D, but has shape {opened.shape}.")
+    return DenseTable(opened[:, None] if opened.ndim == 1 else opened, missing)
+
+
+def _as_record(data: Any, schema: Schema) -> Any:
+    """A pandas Series is a row, as `frame.iloc[0]` gives it, unless it is the model's one column."""
+    if library_of(type(data)) != "pandas" or data.ndim != 1 or not hasattr(data, "to_dict"):
+        return data
+    if schema.n_features == 1 and (schema.feature_names or [None])[0] not in data.index:
+        return data
+    if not data.index.is_unique:
+        raise ValueError("A Series is read as one row, so the labels of its index must differ.")
+    return data.to_dict()
+
+
+def _for_training(column: Column, schema: Schema, feature: int, allows_categories: bool) -> Column:
+    """Give a column the type that was asked for, and its categories an order of their own."""
+    name, types = schema.name_of(feature), schema.feature_types
+    if column.categories is None:
+        return column
+    if types is not None and types[feature] != "c":
+        try:
+            return column.as_numbers()
+        except TypeError as error:
+            raise TypeError(
+                f"Column {name!r} has feature type {types[feature]!r}, but {error}."
+            ) from None
+    if not allows_categories:
+        raise ValueError(
+            f"Column {name!r} holds text or categories, but enable_categorical is False."
+        )
+    if column.is_declared:
+        if len(column.categories) <= MAX_CATEGORIES:
+            return column
+        home = home_of(column.values)
+        with home.activate():
+            kept = CPU.to_host(home.xp.unique(column.values[column.values >= 0]))
+        check_category_count(name, len(kept))
+        return column.keeping(kept)
+    check_category_count(name, len(column.categories))
+    return column.keeping(column.categories.argsort())
+
+
+def _join(columns: list[Column], schema: Schema) -> tuple[Table, Schema]:
+    """Return the columns as a table, and `schema` with what they hold."""
+    values, markers = [], []
+    categories, times, plain_text = {}, {}, set()
+    for feature, column in enumerate(columns):
+        marker = np.nan if column.time_kind else schema.missing
+        if column.categories is not None:
+            if marker == marker and (is_marker := column.categories == marker).any():
+                column = column.keeping(np.flatnonzero(~is_marker))
+            assert column.categories is not None
+            categories[feature], marker = column.categories, -1.0
+            if not column.is_declared:
+                plain_text.add(feature)
+        if column.time_kind:
+            times[feature] = column.time_kind
+        values.append(column.values)
+        markers.append(marker)
+    return FrameTable(values, markers), replace(
+        schema,
+        feature_types=schema.feature_types or [column.feature_type for column in columns],
+        categories=categories,
+        times=times,
+        plain_text=frozenset(plain_text),
+    )

@@ -1,15 +1,18 @@
 """Feature values, read in batches on any device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
 
-from gpuboost.backends import home_of
+from gpuboost.backends import CPU, home_of, is_on_gpu
 from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
+
+_BLOCK_ROWS = 1 << 13  # Of a frame, turned from columns into rows while they are in the cache.
 
 
 class Table(Protocol):
@@ -39,6 +42,28 @@ class Table(Protocol):
         ...
 
 
+@cache
+def float_type(*dtypes: np.dtype) -> np.dtype:
+    """Return float32 if it holds every value of these types, and otherwise float64."""
+    is_single = all(np.promote_types(dtype, np.float32).itemsize == 4 for dtype in dtypes)
+    return np.dtype(np.float32 if is_single else np.float64)
+
+
+def blank(backend: Backend, values: Array, missing: float) -> Array:
+    """Return floats with NaN for the marker, which is compared at their precision."""
+    if missing != missing:
+        return values
+    with np.errstate(over="ignore"):
+        marker = values.dtype.type(missing)
+    if np.isinf(marker) != np.isinf(missing) or (marker == 0) != (missing == 0):
+        return values  # The type has no such number.
+    if marker == 0 and backend.is_gpu:  # CuPy would take subnormal float32 values for zero too.
+        is_marked = values.view(f"u{values.itemsize}") << 1 == 0
+    else:
+        is_marked = values == marker
+    return backend.xp.where(is_marked, values.dtype.type(np.nan), values)
+
+
 @dataclass(frozen=True)
 class DenseTable:
     """A 2-D NumPy or CuPy array of any real type, byte order and strides."""
@@ -55,30 +80,93 @@ class DenseTable:
         return home_of(self.values)
 
     def batches(self, backend: Backend, columns: np.ndarray | None = None) -> Iterator[Array]:
-        exact = np.promote_types(self.values.dtype, np.float32)
-        dtype = np.dtype(np.float32 if exact.itemsize == 4 else np.float64)
-        width = self.shape[1] if columns is None else max(len(columns), 1)
-        for rows in spans(self.shape[0], backend.batch_bytes // (width * dtype.itemsize)):
-            batch = self.values[rows]
-            if columns is not None:
-                batch = batch.take(self.home.to_device(columns), axis=1)
+        values, dtype = self.values, float_type(self.values.dtype)
+        width = values.shape[1] if columns is None else len(columns)
+        step = backend.batch_bytes // (width * dtype.itemsize or 1) or 1
+        for start in range(0, len(values), step):
+            batch = values[start : start + step]
+            if columns is not None:  # `take` would first copy all of a strided batch.
+                is_plain = batch.flags.c_contiguous
+                picks = self.home.to_device(columns)
+                batch = batch.take(picks, axis=1) if is_plain else batch[:, picks]
             if not batch.dtype.isnative or batch.dtype.itemsize > 8:
                 batch = batch.astype(dtype)
-            batch = backend.to_device(batch).astype(dtype, copy=False)
-            if self.missing == self.missing:
-                batch = backend.xp.where(batch == self.missing, dtype.type(np.nan), batch)
-            yield batch
+            yield blank(backend, backend.to_device(batch).astype(dtype, copy=False), self.missing)
 
     def take(self, rows: np.ndarray) -> "DenseTable":
         return replace(self, values=self.values[self.home.to_device(rows)])
 
     def snapshot(self) -> "DenseTable":
         if self.home.is_gpu:
-            return replace(self, values=self.values.copy())
+            with self.home.activate():
+                return replace(self, values=self.values.copy())
         copy = np.empty(self.shape, self.values.dtype)
         blocks = spans(self.shape[0], (1 << 20) // max(self.shape[1], 1))
         for_each(lambda rows: np.copyto(copy[rows], self.values[rows]), blocks)
         return replace(self, values=copy)
+
+
+@dataclass(frozen=True, eq=False)
+class FrameTable:
+    """Columns that are 1-D NumPy or CuPy arrays, each of its own real type."""
+
+    columns: list[Array]
+    markers: list[float]  # The number that means missing in each: -1 among codes.
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.columns[0]), len(self.columns)
+
+    @cached_property
+    def home(self) -> Backend:
+        return next((home_of(values) for values in self.columns if is_on_gpu(values)), CPU)
+
+    def batches(self, backend: Backend, columns: np.ndarray | None = None) -> Iterator[Array]:
+        features = range(self.shape[1]) if columns is None else columns.tolist()
+        dtype = float_type(*{self.columns[feature].dtype for feature in features})
+        row_bytes = max(len(features), 1) * dtype.itemsize
+        for rows in spans(self.shape[0], backend.batch_bytes // row_bytes):
+            yield self._assemble(backend, features, rows, dtype)
+
+    def _assemble(
+        self, backend: Backend, features: Sequence[int], rows: slice, dtype: np.dtype
+    ) -> Array:
+        batch = backend.xp.empty((rows.stop - rows.start, len(features)), dtype)
+
+        def fill(block: slice) -> None:
+            source = slice(rows.start + block.start, rows.start + block.stop)
+            staged = backend.xp.empty((len(features), block.stop - block.start), dtype)
+            for slot, feature in enumerate(features):
+                values, marker = self.columns[feature][source], self.markers[feature]
+                if backend.is_gpu or self.home.is_gpu:
+                    values = backend.to_device(values)
+                if marker == marker:
+                    values = blank(backend, values.astype(float_type(values.dtype)), marker)
+                staged[slot] = values
+            batch[block] = staged.T
+
+        if backend.is_gpu or self.home.is_gpu:
+            fill(slice(0, len(batch)))
+        else:
+            for_each(fill, spans(len(batch), _BLOCK_ROWS))
+        return batch
+
+    def take(self, rows: np.ndarray) -> "FrameTable":
+        on_device = self.home.to_device(rows)
+        taken = [values[on_device if is_on_gpu(values) else rows] for values in self.columns]
+        return replace(self, columns=taken)
+
+    def snapshot(self) -> "FrameTable":
+        copies = list(self.columns)
+
+        def copy(feature: int) -> None:
+            copies[feature] = copies[feature].copy()
+
+        if self.home.is_gpu or self.shape[0] < _BLOCK_ROWS:
+            with self.home.activate():
+                return replace(self, columns=[values.copy() for values in copies])
+        for_each(copy, range(len(copies)))
+        return replace(self, columns=copies)
 
 
 def read_whole(table: Table, backend: Backend, columns: np.ndarray | None = None) -> Array:
