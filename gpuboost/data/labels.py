@@ -1,0 +1,100 @@
+"""Class labels of any type, and the indices that stand for them."""
+
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gpuboost.backends import CPU, adopt, home_of, is_on_gpu
+from gpuboost.backends.state import Array
+from gpuboost.data.arrays import require
+
+_COUNTED_BELOW = 1 << 16  # Counting 10M small integers takes a tenth of the time of `unique`.
+
+
+def read_labels(y: Any, name: str = "y") -> Array:
+    """Return (n_rows) labels, or (n_rows, n_labels) flags: numbers where they lie, or text."""
+    if hasattr(y, "to_pandas") and type(y).__module__.startswith("cudf"):
+        y = y.to_pandas()
+    elif issparse(y):
+        y = y.toarray()
+    elif isinstance(y, np.ma.MaskedArray):
+        y = np.where(np.ma.getmaskarray(y), None, y.data)
+    elif isinstance(y, list | tuple):
+        y = np.array(y, object)  # NumPy would turn a NaN among text into "nan".
+    labels = adopt(y) if is_on_gpu(y) else np.asarray(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.ndim not in (1, 2):
+        raise ValueError(f"{name} cannot have shape {labels.shape}.")
+    return _narrowed(labels, name) if labels.dtype.kind in "OT" else labels
+
+
+def _narrowed(labels: np.ndarray, name: str) -> np.ndarray:
+    """Return objects that are all text as they are, and those that are all numbers as numbers."""
+    labels = labels.astype(object, copy=False)
+    distinct = set(labels.ravel().tolist())
+    if all(isinstance(label, str) for label in distinct):
+        return labels
+    has_text = any(isinstance(label, str) for label in distinct)
+    kinds = (str,) if has_text else (int, float, np.number, np.bool_)
+    if has_text or not all(isinstance(label, kinds) for label in distinct):
+        fits = np.frompyfunc(lambda label: isinstance(label, kinds), 1, 1)(labels).astype(bool)
+        require(name, labels, fits, "all text or all numbers, with none missing")
+    return np.array(labels.tolist())
+
+
+def find_classes(labels: Array, name: str = "y") -> np.ndarray:
+    """Return the distinct values of `read_labels`'s result, sorted, on the host."""
+    kind, home = labels.dtype.kind, home_of(labels)
+    if kind == "O":
+        return np.array(sorted(set(labels.ravel().tolist())), object)
+    if kind not in "biufU":
+        raise ValueError(f"Unknown label type: {name} holds {labels.dtype}, not text or numbers.")
+    with home.activate():
+        if kind in "biu" and labels.size and not home.is_gpu:
+            low, high = int(labels.min()), int(labels.max())
+            if high - low <= 1:
+                return np.array(sorted({low, high}), labels.dtype)
+            if low >= 0 and high < _COUNTED_BELOW:
+                counts = np.bincount(labels.ravel().astype(np.intp, copy=False))
+                return np.flatnonzero(counts).astype(labels.dtype)
+        classes = home.to_host(home.xp.unique(labels))
+        if kind == "f" and not (np.isfinite(classes) & (classes == np.floor(classes))).all():
+            require(name, labels, home.xp.isfinite(labels), "free of NaN and infinity")
+            is_whole = labels == home.xp.floor(labels)
+            require(f"Unknown label type: continuous. {name}", labels, is_whole, "whole numbers")
+    return classes
+
+
+def encode_labels(labels: Array, classes: np.ndarray, name: str = "y") -> Array:
+    """Return the index in `classes` of each of `read_labels`'s labels, as float32."""
+    shown = classes[:10].tolist()
+    allowed = f"among the classes {shown}" + " and more" * (len(classes) > len(shown))
+    home = home_of(labels)
+    with home.activate():
+        if labels.dtype.kind not in "biuf" or classes.dtype.kind not in "biuf":
+            labels = home.to_host(labels)
+            index = {label: float(place) for place, label in enumerate(classes.tolist())}
+            found = map(index.get, labels.ravel().tolist(), repeat(-1.0))
+            codes = np.fromiter(found, np.float32, labels.size).reshape(labels.shape)
+            require(name, labels, codes >= 0, allowed)
+            return codes
+        if len(classes) == 2:
+            is_second = labels == classes[1].item()
+            require(name, labels, is_second | (labels == classes[0].item()), allowed)
+            return is_second.astype(np.float32)
+        known = home.to_device(classes.astype(np.result_type(classes.dtype, labels.dtype)))
+        codes = home.xp.searchsorted(known[:-1], labels.astype(known.dtype, copy=False))
+        require(name, labels, known[codes] == labels, allowed)
+        return codes.astype(np.float32)
+
+
+def decode_labels(indices: Array, classes: np.ndarray) -> Array:
+    """Return the labels of integer indices. Numbers stay on their device; text is on the host."""
+    if isinstance(indices, np.ndarray) or classes.dtype.kind not in "biuf":
+        return classes[CPU.to_host(indices)]
+    home = home_of(indices)
+    with home.activate():
+        return home.to_device(classes)[indices]

@@ -1,0 +1,110 @@
+"""The ranker."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gpuboost.booster import Booster, ModelSource
+from gpuboost.sklearn.base import EvalSet, XGBModel
+from gpuboost.sklearn.custom import CallableMetrics
+from gpuboost.sklearn.plan import Rows
+
+
+def _split_off_qid(X: Any) -> tuple[Any, Any]:
+    """Return a frame without its `qid` column, and the column; None if there is none."""
+    if isinstance(X, np.ndarray):
+        return X, None
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    if not isinstance(frame, nw.DataFrame) or "qid" not in frame.columns:
+        return X, None
+    return frame.drop("qid").to_native(), frame["qid"].to_numpy()
+
+
+def _with_queries(rows: Rows, arguments: str) -> Rows:
+    X, column = _split_off_qid(rows.X)
+    sources = [column, rows.info.get("qid"), rows.info.get("group")]
+    if sum(source is not None for source in sources) != 1:
+        raise ValueError(f"Give the queries once: by {arguments}, or by a frame's qid column.")
+    return rows if column is None else replace(rows, X=X, info=rows.info | {"qid": column})
+
+
+class GPUBoostRanker(XGBModel):
+    """Gradient boosting that orders the rows of each query. `XGBModel` describes the arguments."""
+
+    _kind = "ranker"
+
+    def __init__(
+        self, *, objective: str | Callable[..., Any] | None = "rank:ndcg", **kwargs: Any
+    ) -> None:
+        super().__init__(objective=objective, **kwargs)
+
+    def fit(  # type: ignore[override]
+        self,
+        X: Any,
+        y: Any,
+        group: Any = None,
+        *,
+        qid: Any = None,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: EvalSet = None,
+        eval_group: Sequence[Any] | None = None,
+        eval_qid: Sequence[Any] | None = None,
+        sample_weight_eval_set: Sequence[Any] | None = None,
+        base_margin_eval_set: Sequence[Any] | None = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        qid_val: Any = None,
+        sample_weight_val: Any = None,
+        verbose: bool | int | None = None,
+        xgb_model: XGBModel | Booster | ModelSource | None = None,
+        feature_weights: Any = None,
+    ) -> Self:
+        """Fit as `XGBModel.fit` does. A query's rows must be together, and weights are by query.
+
+        `group` holds each query's size, and `qid` each row's query. A frame's `qid` column does
+        the same, and is split with the rows by scikit-learn's tools.
+        """
+        evals = self._evaluation_sets(
+            eval_set,
+            {
+                "eval_group": ("group", eval_group),
+                "eval_qid": ("qid", eval_qid),
+                "sample_weight_eval_set": ("weight", sample_weight_eval_set),
+                "base_margin_eval_set": ("base_margin", base_margin_eval_set),
+            },
+            Rows(X_val, y_val, {"qid": qid_val, "weight": sample_weight_val}, "y_val"),
+        )
+        info = {"group": group, "qid": qid, "weight": sample_weight, "base_margin": base_margin}
+        return self._fit(
+            _with_queries(Rows(X, y, info), "group or qid"),
+            [_with_queries(rows, "eval_group, eval_qid or qid_val") for rows in evals],
+            verbose,
+            xgb_model,
+            feature_weights,
+        )
+
+    def _prepare_task(self, y: Any, params: dict[str, Any], start: Booster | None) -> None:
+        params.setdefault("objective", "rank:ndcg")
+
+    def _features(self, X: Any, booster: Booster) -> Any:
+        return super()._features(_split_off_qid(X)[0], booster)
+
+    def score(
+        self, X: Any, y: Any, *, group: Any = None, qid: Any = None, sample_weight: Any = None
+    ) -> float:
+        """Return the last of `eval_metric`, which is NDCG by default."""
+        rows = _with_queries(Rows(X, y, {"group": group, "qid": qid}), "group or qid")
+        data = self._matrix(rows.X, label=y, weight=sample_weight, **rows.info)
+        booster, metric = self._best_booster().copy(), self._listed_metrics()[-1:]
+        if metric and callable(metric[0]):
+            return CallableMetrics([metric[0]])(booster.predict(data), data)[0][1]
+        booster.set_param("eval_metric", metric or None)
+        return float(booster.eval(data).rpartition(":")[2])
+
+
+class XGBRanker(GPUBoostRanker):
+    """`GPUBoostRanker` under XGBoost's name, which `make_pipeline` uses for the step."""
