@@ -1,0 +1,126 @@
+"""Finds the files that a path or glob names, and opens them whatever their compression."""
+
+import bz2
+import glob
+import gzip
+import io
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+from charset_normalizer import from_bytes
+
+Pattern = str | os.PathLike[str]
+
+_PARQUET = (".parquet", ".parq", ".pq")
+_ENCODING_SAMPLE_BYTES = 1 << 18
+_LIBSVM_LINE = re.compile(
+    rb"[-+.\deE]+(:[-+.\deE]+)?(\s+qid:\d+)?(\s+\d+:[-+.\w]+)+\s*(#.*)?", re.ASCII
+)
+_FOREIGN = dict.fromkeys((".xlsx", ".xls", ".ods"), "a workbook") | {
+    ".json": "JSON",
+    ".jsonl": "JSON",
+    ".tar": "an archive",
+    ".buffer": "XGBoost's binary cache",
+}
+
+
+def expand(patterns: Pattern | Sequence[Pattern]) -> list[Path]:
+    """Return the files of paths, globs and folders of Parquet files, each glob's in name order."""
+    paths: list[Path] = []
+    for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
+        path = Path(pattern).expanduser()
+        if path.is_dir():
+            found = [each for each in path.rglob("[!._]*") if each.suffix.lower() in _PARQUET]
+        elif path.is_file():  # A name with brackets in it is no glob.
+            found = [path]
+        elif path.exists():
+            raise ValueError(f"{path} is a pipe or a device; save its rows to a file first.")
+        else:
+            found = [Path(each) for each in glob.glob(str(path), recursive=True)]
+        found = sorted(each for each in found if each.is_file())
+        if not found:
+            problem = "holds no Parquet files" if path.is_dir() else "matches no file"
+            raise FileNotFoundError(f"{os.fspath(pattern)} {problem}.")
+        paths += found
+    return paths
+
+
+def _open_zip(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.search(r"^__MACOSX|/$", name)]
+        if len(names) != 1:
+            raise ValueError(f"{path} holds {len(names)} files, not one; unpack it first.")
+        return archive.open(names[0])
+
+
+def _open_with_arrow(path: Path) -> Any:
+    codec = {".zst": "zstd", ".lz4": "lz4"}[path.suffix.lower()]
+    return io.BufferedReader(pa.CompressedInputStream(pa.OSFile(str(path)), codec))
+
+
+_OPENERS: dict[str, Any] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zip": _open_zip,
+    ".zst": _open_with_arrow,
+    ".lz4": _open_with_arrow,
+}
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    opener = _OPENERS.get(path.suffix.lower())
+    try:
+        with opener(path) if opener else path.open("rb") as stream:
+            yield stream
+    except (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise ValueError(f"{path} is damaged or cut short: {error}") from None
+
+
+def find_encoding(path: Path) -> str:
+    """Return the encoding that charset-normalizer gives the first text outside ASCII."""
+    with open_bytes(path) as stream:
+        while (sample := stream.read(_ENCODING_SAMPLE_BYTES)) and sample.isascii():
+            pass
+        while sample[-1:] > b"\x7f" and (rest := stream.read(2)):  # End on a whole character.
+            sample += rest
+    match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    if match is None:
+        raise ValueError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; set --encoding.")
+    return match.encoding
+
+
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+    """Yield the file's text, with every kind of line end as \\n."""
+    try:
+        with open_bytes(path) as stream, io.TextIOWrapper(stream, encoding) as text:
+            yield text
+    except UnicodeError as error:
+        raise ValueError(f"{path} is not all {encoding} text ({error}); set --encoding.") from None
+
+
+def find_format(path: Path) -> str:
+    """Return "parquet", "libsvm" or "csv", by content."""
+    for suffix in path.suffixes[-2:]:
+        if suffix.lower() in _FOREIGN and path.suffix.lower() in (suffix.lower(), *_OPENERS):
+            raise ValueError(f"{path} is {_FOREIGN[suffix.lower()]}; save it as CSV or Parquet.")
+    with open_bytes(path) as stream:
+        head = stream.read(1 << 16)
+    if head.startswith(b"PAR1") or path.suffix.lower() in _PARQUET:
+        return "parquet"
+    lines = head.removeprefix(b"\xef\xbb\xbf").splitlines()[:20]
+    # The sample may end inside a long line, so only each line's start counts.
+    starts = [b" ".join(line.split()[:4]) for line in lines]
+    return "libsvm" if any(map(_LIBSVM_LINE.fullmatch, starts)) else "csv"
