@@ -23,7 +23,7 @@ from gpuboost.data.reading import read_like
 from gpuboost.data.table import Table
 from gpuboost.files import write_atomically
 from gpuboost.model.inspection import Inspection
-from gpuboost.model.model import Model
+from gpuboost.model.model import Model, model_params
 from gpuboost.objectives import Objective, make_objective
 from gpuboost.params import PARAMETERS, Given, read_params, resolve_params
 
@@ -57,9 +57,13 @@ class Booster(Inspection):
 
     def set_param(self, params: Given | str, value: Any = None) -> None:
         """Set one parameter by name, or several from a dict or a list of pairs."""
-        self._values |= read_params({params: value} if isinstance(params, str) else params)
-        self.params = resolve_params(self._values)
-        self._objective = None
+        new = read_params({params: value} if isinstance(params, str) else params)
+        self.params = resolve_params(self._values | new)
+        self._values |= new
+        if new.keys() != {"learning_rate"}:
+            self._objective = None
+            if self._model is not None:
+                self._model.params = model_params(self.params)
 
     def save_config(self) -> str:
         """Return the parameters as JSON: those that were set, and the values of all."""
@@ -187,8 +191,11 @@ class Booster(Inspection):
 
     def save_model(self, fname: str | os.PathLike[str]) -> None:
         """Write the model as JSON if the name ends in .json, and as UBJSON otherwise."""
+        from gpuboost.model.exchange import warn_if_xgboost_differs
+
         is_json = os.fspath(fname).lower().endswith(".json")
         write_atomically(fname, bytes(self.save_raw("json" if is_json else "ubj")))
+        warn_if_xgboost_differs(self.model)
 
     def load_model(self, fname: ModelSource) -> None:
         """Read a model that gpuboost or XGBoost saved, from a file or from `save_raw`'s bytes."""
@@ -312,7 +319,7 @@ class Booster(Inspection):
         """Predict with XGBoost's shapes, in float64, on the device that the data came from."""
         if not isinstance(data, DMatrix):
             raise TypeError(
-                f"predict takes a DMatrix, not {type(data).__name__}; inplace_predict takes the rest."
+                f"predict takes a DMatrix, not {type(data).__name__}; use inplace_predict."
             )
         if output_margin + pred_leaf + pred_contribs + pred_interactions > 1:
             raise ValueError(

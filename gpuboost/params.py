@@ -253,6 +253,7 @@ class Params:
     ndcg_exp_gain: bool = _param(True, FLAG, "NDCG's gain is 2^label − 1, not the label.")
 
     given: frozenset[str] = frozenset()  # The names that the user set.
+    paging: Any = field(default=None, compare=False)  # Set by memory.plan_fit.
 # fmt: on
 
 

@@ -7,7 +7,7 @@
 //   grid    rows / block
 //   shared  n_features * block values if `staged`: the block's rows, transposed, so that a warp
 //           reads any mix of features without bank conflicts
-#include "base.cuh"
+#include "sets.cuh"
 
 #define TOGETHER 4
 
@@ -52,13 +52,6 @@ struct Rows {
   int n_features;
   int staged;
 };
-
-__device__ __noinline__ bool in_set(const i64* offsets, const u32* words, int node, double value) {
-  i64 first = offsets[node];
-  if (!(value >= 0 && value < 32 * (offsets[node + 1] - first))) return false;
-  int category = (int)value;
-  return words[first + category / 32] >> category % 32 & 1;
-}
 
 // The row's value of feature f is own[f * spacing].
 template <class T, class Node, bool HAS_SETS>

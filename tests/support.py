@@ -8,7 +8,7 @@ import gpuboost as gb
 
 
 def low_cardinality(n_rows=600, n_features=6, levels=20, missing=0.0, seed=0):
-    """Return whole-numbered features and a noisy target, on which every method has the same cuts."""
+    """Return whole-numbered features and a noisy target; every method cuts them alike."""
     rng = np.random.default_rng(seed)
     x = rng.integers(levels, size=(n_rows, n_features)).astype(np.float32)
     columns = x[:, np.arange(4) % n_features] / levels

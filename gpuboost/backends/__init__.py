@@ -42,23 +42,27 @@ def home_of(array: Array) -> Backend:
     return cuda.open_backend(array.device.id)
 
 
-def select_backend(device: str, home: Backend = CPU, quiet: bool = False) -> Backend:
-    """Return the backend that `device` names. Data already on a GPU, its `home`, stays there."""
+def choose_backend(device: str, home: Backend = CPU) -> tuple[Backend, str]:
+    """Return the backend that `device` names, and why. Data on a GPU, its `home`, stays there."""
     if device == "cpu":
-        return CPU
+        return CPU, "it was asked for"
     index = device.partition(":")[2]
     if home.is_gpu and not index:
-        choice, reason = home, "the data is there"
-    else:
-        from gpuboost.backends import cuda
+        return home, "the data is there"
+    from gpuboost.backends import cuda
 
-        try:
-            choice = cuda.open_backend(int(index) if index else None)
-            reason = "it has the most free memory"
-        except DeviceError as error:
-            if device != "auto":
-                raise DeviceError(f"device={device!r} cannot be used: {error}") from None
-            choice, reason = CPU, str(error)
+    try:
+        backend = cuda.open_backend(int(index) if index else None)
+    except DeviceError as error:
+        if device != "auto":
+            raise DeviceError(f"device={device!r} cannot be used: {error}") from None
+        return CPU, str(error)
+    return backend, "it was asked for" if index else "it is the GPU with most free memory"
+
+
+def select_backend(device: str, home: Backend = CPU, quiet: bool = False) -> Backend:
+    """Like `choose_backend`, logging what "auto" chose."""
+    backend, reason = choose_backend(device, home)
     if device == "auto" and not quiet:
-        inform(f"device='auto' chose {choice.name}: {reason}")
-    return choice
+        inform(f"device='auto' chose {backend.name}: {reason}")
+    return backend

@@ -153,7 +153,7 @@ class Histograms:
 
 
 class Scratch:
-    """Named buffers that only grow, so that a repeated pass allocates nothing. New ones are zero."""
+    """Named buffers that only grow, so a repeated pass allocates nothing. New ones are zero."""
 
     def __init__(self, xp: Any) -> None:
         self._xp = xp
@@ -186,7 +186,8 @@ class Trees:
     sums: Array = None  # int64 (..., n_planes, 2), in units.
     left_sums: Array = None  # The same for the left side of the best split.
     gain: Array = None  # float64: a search leaves the children's score, and commit the gain.
-    threshold: Array = None  # float64; only searches that use no bins fill it.
+    # float64; only searches without bins fill it. NaN sends every present value left.
+    threshold: Array = None
     weights: Array = None  # float64 (..., leaf_size)
     bounds: Array = None  # float64 (..., leaf_size, 2): the weights' monotone limits.
     sets: Array = None  # uint32 (..., set_words): bit c is set if category c goes right.

@@ -19,7 +19,7 @@ Scores = list[tuple[str, str, Any]]  # (data set, metric, score)
 
 @dataclass(frozen=True)
 class Reading:
-    """One metric on one data set. `totals` is on the device, or None if there is nothing to fetch."""
+    """One metric on one data set. `totals` is on the device, or None with nothing to fetch."""
 
     data_name: str
     metric_name: str

@@ -17,7 +17,7 @@ from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.reading import widen
 from gpuboost.metrics import make_metrics
-from gpuboost.model.model import MODEL_PARAMS, Model
+from gpuboost.model.model import Model, model_params
 from gpuboost.objectives import make_objective
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Params, refuse_idle_params
@@ -28,7 +28,8 @@ CustomObjective = Callable[[Array, DMatrix], tuple[Any, Any]]
 class Trainer:
     """Boosts one model, or one for each of `folds`: the data's info under that fold's weights.
 
-    `models` are those to go on from, if any. Every method but the constructor must be called with the backend activated.
+    `models` are those to go on from, if any. Every method but the constructor must be called
+    with the backend activated.
     """
 
     def __init__(
@@ -108,7 +109,7 @@ class Trainer:
         n_outputs = self._count_outputs(targets)
         if not self.is_custom:
             objective.check(targets, n_outputs)
-        kept = {name: getattr(params, name) for name in MODEL_PARAMS if name in params.given}
+        kept = model_params(params)
         if model is not None:
             if n_outputs != model.n_outputs:
                 raise ValueError(
@@ -119,7 +120,7 @@ class Trainer:
                 raise ValueError("booster cannot change between trees and gblinear.")
             return replace(model, params=kept)
         estimates = params.boost_from_average and not self.is_custom
-        if params.base_score is None and estimates and data.info.base_margin is None:
+        if params.base_score is None and estimates:
             return Model(data.schema, kept, objective.estimate_intercept(targets))
         scores = np.array(params.base_score or [0.5])
         if len(scores) not in (1, n_outputs):

@@ -12,7 +12,8 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts
 from gpuboost.collective import SOLO, Collective
 from gpuboost.data.schema import Schema
-from gpuboost.data.table import Table, read_whole
+from gpuboost.data.table import DenseTable, Table, read_whole
+from gpuboost.model.float32 import snap_thresholds
 
 MAX_CATEGORIES = 65_000
 _SAMPLE_ROWS = 1 << 17
@@ -22,13 +23,16 @@ _CAP_ROUNDS = 5  # Each divides a heavy value's excess by the number of bins.
 
 
 def midpoints(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    """Return float64 thresholds in (below, above], in float32 where both neighbours are."""
+    """Return float64 thresholds in (below, above], in float32 where both neighbours are.
+
+    The others move to where a reader that rounds its input to float32 takes the same branch.
+    """
     below, above = below.astype(np.float64), above.astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
         middle = below / 2 + above / 2
         single = (below.astype(np.float32) == below) & (above.astype(np.float32) == above)
         middle = np.where(single, middle.astype(np.float32), middle)
-    return np.where(middle > below, middle, above)
+    return snap_thresholds(below, np.where(middle > below, middle, above), above)
 
 
 def _same(xp: Any, values: Array) -> Array:
@@ -66,8 +70,8 @@ def find_cuts(
     rows = rows[(rows >= first_row) & (rows < first_row + table.shape[0])] - first_row
     if any(collective.gather(weight is not None)):
         weight = backend.xp.ones(table.shape[0]) if weight is None else backend.to_device(weight)
-    sample = table.take(rows) if is_sampled else table
-    masses = None if weight is None else _masses(backend, weight, rows, collective)
+    sample = table if isinstance(table, DenseTable) and not is_sampled else table.take(rows)
+    masses = None if weight is None else sample_masses(backend, weight, rows, collective)
 
     thresholds: dict[int, np.ndarray] = {}
     few_values: dict[int, np.ndarray] = {}
@@ -85,7 +89,8 @@ def find_cuts(
         _add_strays(backend, table, weight, few_values, n_bins, collective)
     for feature, values in few_values.items():
         thresholds[feature] = midpoints(values[:-1], values[1:])
-    for feature, count in count_categories(backend, table, schema, collective).items():
+    whole = table if is_sampled else sample  # The same rows, but perhaps quicker to read.
+    for feature, count in count_categories(backend, whole, schema, collective).items():
         thresholds[feature] = np.arange(count + 1.0)
     return cuts_from_thresholds([thresholds[f] for f in range(schema.n_features)], categorical)
 
@@ -105,7 +110,9 @@ def _pooled(backend: Backend, array: Array, collective: Collective) -> Array:
     return backend.to_device(np.concatenate(collective.gather(backend.to_host(array))))
 
 
-def _masses(backend: Backend, weight: Array, rows: np.ndarray, collective: Collective) -> Array:
+def sample_masses(
+    backend: Backend, weight: Array, rows: np.ndarray, collective: Collective
+) -> Array:
     """Return the sample's weights as integers; only a weight of 0 becomes 0."""
     sampled = _pooled(backend, weight[backend.to_device(rows)], collective).astype(np.float64)
     peak = float(backend.to_host(sampled.max())) if len(sampled) else 0.0
@@ -117,7 +124,7 @@ def _summarise(
     backend: Backend, values: Array, masses: Array | None, n_bins: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Yield for each column its distinct values and None, or the neighbours around each cut."""
-    xp, (n_rows, n_columns) = backend.xp, values.shape
+    xp, n_columns = backend.xp, values.shape[1]
     ordered = comparable(backend, values.T)
     if masses is None:
         ordered = xp.sort(ordered, axis=1)
@@ -139,7 +146,7 @@ def _summarise(
         running = xp.cumsum((present if masses is None else present * masses[order]).reshape(-1))
         mass = running[places] * (1 if masses is not None else 1 << 8)
         mass[1:] = mass[1:] - mass[:-1]
-        cut_after = _quantile_places(backend, mass, borders, counts > n_bins, n_bins)
+        cut_after = quantile_places(backend, mass, borders, counts > n_bins, n_bins)
     wanted = np.concatenate([cut_after.reshape(-1), cut_after.reshape(-1) + 1, *picks])
     fetched = backend.to_host(distinct[backend.to_device(wanted)]).astype(np.float64)
     neighbours = iter(fetched[: 2 * cut_after.size].reshape(2, -1, n_bins - 1).transpose(1, 0, 2))
@@ -153,7 +160,7 @@ def _summarise(
             yield np.unique(below), np.unique(above)
 
 
-def _quantile_places(
+def quantile_places(
     backend: Backend, mass: Array, borders: np.ndarray, wanted: np.ndarray, n_bins: int
 ) -> np.ndarray:
     """Return (wanted columns, n_bins - 1): after which distinct values to cut.

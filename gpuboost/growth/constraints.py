@@ -30,7 +30,8 @@ def _directions(params: Params, schema: Schema) -> np.ndarray:
     given, directions = params.monotone_constraints, np.zeros(schema.n_features, np.int8)
     if len(given) > schema.n_features:
         raise ValueError(
-            f"monotone_constraints has {len(given)} entries, but data has {schema.n_features} columns."
+            f"monotone_constraints has {len(given)} entries, "
+            f"but data has {schema.n_features} columns."
         )
     for feature, sign in given.items() if isinstance(given, dict) else enumerate(given):
         directions[_feature_index(schema, feature, "monotone_constraints")] = sign
@@ -53,7 +54,7 @@ def make_rules(
         )
 
     def in_weight_units(name: str) -> float:
-        """Defaults that assume rows weigh about 1 would stop all growth when they weigh far less."""
+        """Defaults assume that rows weigh about 1, and would stop all growth at far less."""
         scales = mean_weight < _LIGHT_WEIGHT and name not in params.given
         return getattr(params, name) * (mean_weight if scales else 1)
 

@@ -41,18 +41,10 @@ def _fetch(backend: Backend, arrays: list[Array]) -> np.ndarray:
     return backend.to_host(backend.xp.concatenate([a.reshape(-1, a.shape[2]) for a in arrays]))
 
 
-def _fill_thresholds(records: np.ndarray, splits: np.ndarray, cuts: Cuts) -> np.ndarray:
-    """Turn bins into thresholds. Return which splits must swap their children.
-
-    No threshold keeps +inf on the left, so a split of all present values from the missing ones
-    is mirrored: missing goes left, and everything reaches -inf.
-    """
-    feature, last_left = records[splits, FEATURE].astype(int), records[splits, BIN].astype(int)
-    is_mirrored = last_left == cuts.n_codes[feature] - 1
-    first_right = np.where(is_mirrored, 1, last_left + 1)
-    records[splits, RECORD_THRESHOLD] = cuts.floors[cuts.offsets[feature] + first_right]
-    records[splits[is_mirrored], MISSING_LEFT] = 1
-    return is_mirrored
+def _thresholds(splits: np.ndarray, cuts: Cuts) -> np.ndarray:
+    """Return the floor of each split's first bin on the right; NaN, the next cell, if none is."""
+    cells = cuts.offsets[splits[:, FEATURE].astype(int)] + splits[:, BIN].astype(int) + 1
+    return cuts.floors.take(cells, mode="wrap")
 
 
 def harvest(backend: Backend, batches: list[Grown], categorical: np.ndarray) -> Forest:
@@ -64,14 +56,18 @@ def harvest(backend: Backend, batches: list[Grown], categorical: np.ndarray) -> 
 
     splits = np.flatnonzero(records[:, RECORD_RANK] >= 0)
     tree = roots.searchsorted(splits, "right") - 1
-    is_mirrored = np.zeros(len(splits), bool)
     start = 0
     for cuts, group in groupby(batches, lambda batch: batch.cuts):
         stop = start + sum(math.prod(batch.records.shape[:2]) for batch in group)
         span = slice(*splits.searchsorted([start, stop]))
         if cuts is not None:
-            is_mirrored[span] = _fill_thresholds(records, splits[span], cuts)
+            records[splits[span], RECORD_THRESHOLD] = _thresholds(records[splits[span]], cuts)
         start = stop
+    # No threshold keeps +inf on the left, so a split of all present values from the missing ones
+    # is mirrored: missing goes left, and everything reaches -inf.
+    is_mirrored = np.isnan(records[splits, RECORD_THRESHOLD])
+    records[splits[is_mirrored], RECORD_THRESHOLD] = -np.inf
+    records[splits[is_mirrored], MISSING_LEFT] = 1
 
     tree_offsets = offsets_of(2 * np.bincount(tree, minlength=len(roots)) + 1)
     source = np.empty(tree_offsets[-1], np.intp)

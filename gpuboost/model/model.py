@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.data.schema import Schema
 from gpuboost.model.forest import Forest
+from gpuboost.params import Params
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,7 @@ MODEL_PARAMS = (
     "lambdarank_score_normalization",
     "ndcg_exp_gain",
 )
+
+
+def model_params(params: Params) -> dict[str, Any]:
+    return {name: getattr(params, name) for name in MODEL_PARAMS if name in params.given}

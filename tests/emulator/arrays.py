@@ -153,18 +153,25 @@ def _reflected(function):
     return lambda self, other: function(other, self)
 
 
-for _name in ["shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"]:
+for _name in """
+    shape dtype ndim size nbytes itemsize strides flags
+""".split():
     setattr(ndarray, _name, property(operator.attrgetter(f"host.{_name}")))
 for _name in ["reshape", "view", "transpose", "swapaxes", "squeeze", "ravel"]:
     setattr(ndarray, _name, _view(_name))
-for _name in ["all", "any", "argmax", "argmin", "argsort", "astype", "clip", "copy", "cumprod", "cumsum", "fill", "max", "mean", "min", "prod", "repeat", "searchsorted", "sort", "sum"]:
+for _name in """
+    all any argmax argmin argsort astype clip copy cumprod cumsum fill max mean min prod repeat
+    searchsorted sort sum
+""".split():
     setattr(ndarray, _name, on_device(getattr(np.ndarray, _name)))
 for _name, _convert in {"bool": bool, "int": int, "float": float}.items():
     setattr(ndarray, f"__{_name}__", _read(_convert))
 ndarray.item, ndarray.tolist = _read(np.ndarray.item), _read(np.ndarray.tolist)
 for _name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"]:
     setattr(ndarray, f"__{_name}__", on_device(getattr(operator, _name)))
-for _name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]:
+for _name in """
+    add sub mul truediv floordiv mod pow matmul and or xor lshift rshift
+""".split():
     _function = on_device(getattr(operator, f"__{_name}__"))
     setattr(ndarray, f"__{_name}__", _function)
     setattr(ndarray, f"__r{_name}__", _reflected(_function))

@@ -9,8 +9,18 @@ from tests.emulator.arrays import ndarray, on_device
 from tests.emulator.kernels import RawModule  # noqa: F401
 from tests.emulator.state import state
 
-FUNCTIONS = ["abs", "add", "all", "amax", "amin", "any", "arange", "argmax", "argmin", "argsort", "ascontiguousarray", "bitwise_and", "bitwise_or", "broadcast_to", "ceil", "clip", "concatenate", "copyto", "count_nonzero", "cumsum", "diff", "divide", "dot", "empty_like", "equal", "exp", "expm1", "flip", "floor", "fmax", "fmin", "frexp", "full", "full_like", "isfinite", "isinf", "isnan", "ldexp", "left_shift", "lexsort", "log", "log1p", "log2", "logical_and", "logical_not", "logical_or", "matmul", "max", "maximum", "min", "minimum", "moveaxis", "multiply", "negative", "nextafter", "ones", "ones_like", "packbits", "power", "put_along_axis", "right_shift", "rint", "searchsorted", "sign", "sort", "sqrt", "stack", "subtract", "sum", "take", "take_along_axis", "tanh", "tile", "unpackbits", "where", "zeros_like"]
-WAITING_FUNCTIONS = ["argwhere", "array_equal", "bincount", "flatnonzero", "isin", "nonzero", "repeat", "unique"]
+FUNCTIONS = """
+    abs add all amax amin any arange argmax argmin argsort ascontiguousarray bitwise_and
+    bitwise_or broadcast_to ceil clip concatenate copyto count_nonzero cumsum diff divide dot
+    empty_like equal exp expm1 flip floor fmax fmin frexp full full_like isfinite isinf isnan
+    ldexp left_shift lexsort log log1p log2 logical_and logical_not logical_or matmul max
+    maximum min minimum moveaxis multiply negative nextafter ones ones_like packbits power
+    put_along_axis right_shift rint searchsorted sign sort sqrt stack subtract sum take
+    take_along_axis tanh tile unpackbits where zeros_like
+""".split()
+WAITING_FUNCTIONS = """
+    argwhere array_equal bincount flatnonzero isin nonzero repeat unique
+""".split()
 for _name in FUNCTIONS + WAITING_FUNCTIONS:
     globals()[_name] = on_device(getattr(np, _name), _name in WAITING_FUNCTIONS)
 for _name in ("add", "maximum", "minimum"):

@@ -34,7 +34,7 @@ class Launcher:
         shared: int = 0,
         source: str | None = None,
     ) -> None:
-        """Launch "stage.name" from kernels/stage.cu, or from `source`. An empty grid does nothing."""
+        """Launch "stage.name" from kernels/stage.cu or `source`. An empty grid does nothing."""
         if kernel not in self._kernels:
             stage, name = kernel.split(".")
             source = source or read_source(stage)
@@ -45,7 +45,7 @@ class Launcher:
             run(grid, block, packed, shared)
 
     def blocks_for(self, n_items: int, n_grids: int = 1) -> int:
-        """Return how many blocks of THREADS fill the GPU, in each of `n_grids` grid-stride loops."""
+        """Return the blocks of THREADS that fill the GPU, for each of `n_grids` grid-stride loops."""
         filling = self.device.n_multiprocessors * _BLOCKS_A_MULTIPROCESSOR
         return min(-(-n_items // THREADS), -(-filling // max(n_grids, 1)))
 

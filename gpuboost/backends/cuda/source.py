@@ -29,7 +29,7 @@ _DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (?:__restrict__ )?(\w+)")
 
 
 def with_headers(text: str, included: set[str] | None = None) -> str:
-    """Paste in each header once. CuPy's kernel cache would not notice a change in an included one."""
+    """Paste in each header once. CuPy's cache would not notice a change in an included one."""
     seen = set() if included is None else included
 
     def paste(match: re.Match[str]) -> str:

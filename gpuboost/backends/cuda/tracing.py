@@ -75,7 +75,7 @@ class TracedMath:
     abs = _operator("fabs({0})")
     exp, expm1, log, log1p, log2, sqrt, tanh, floor, erfc, lgamma = (
         _operator(name + "({0})")
-        for name in "exp expm1 log log1p log2 sqrt tanh floor erfc lgamma".split()  # noqa: SIM905
+        for name in "exp expm1 log log1p log2 sqrt tanh floor erfc lgamma".split()
     )
     power = _operator("pow({0}, {1})")
     # As in NumPy, NaN wins.

@@ -1,0 +1,1 @@
+"""gpuboost beside its peers, in the same run. Start each module with `python -m`."""
