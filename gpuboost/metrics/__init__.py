@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from gpuboost.metrics import classification, regression
+from gpuboost.metrics import classification, curves, ranking, regression, survival
 from gpuboost.metrics.base import Metric
 from gpuboost.objectives.base import Objective
 
@@ -13,6 +13,8 @@ METRICS: dict[str, type[Metric]] = {
     "mae": regression.MeanAbsolute,
     "mape": regression.MeanRelative,
     "mphe": regression.MeanPseudoHuber,
+    "quantile": regression.Pinball,
+    "expectile": regression.AsymmetricSquare,
     "poisson-nloglik": regression.PoissonLikelihood,
     "gamma-nloglik": regression.GammaLikelihood,
     "gamma-deviance": regression.GammaDeviance,
@@ -21,6 +23,15 @@ METRICS: dict[str, type[Metric]] = {
     "error": classification.ErrorRate,
     "mlogloss": classification.ClassLogLoss,
     "merror": classification.ClassErrorRate,
+    "auc": curves.RocArea,
+    "aucpr": curves.PrecisionRecallArea,
+    "ams": curves.MedianSignificance,
+    "cox-nloglik": survival.CoxLikelihood,
+    "aft-nloglik": survival.AftLikelihood,
+    "interval-regression-accuracy": survival.IntervalAccuracy,
+    "ndcg": ranking.Ndcg,
+    "map": ranking.AveragePrecision,
+    "pre": ranking.Precision,
 }
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.objectives.base import Objective
-from gpuboost.objectives.links import Formula, softmax
+from gpuboost.objectives.links import Formula, identity, softmax
 from gpuboost.objectives.targets import Domain, Targets, weighted
 
 
@@ -16,6 +17,7 @@ class Metric:
     maximize = False
     # A weight of 0 removes a row, and rows may be spread over workers in any way.
     is_pointwise = True
+    needs_one_output = False
     domain: Domain | None = None
 
     def __init__(self, name: str, suffix: str, objective: Objective) -> None:
@@ -54,13 +56,18 @@ class Metric:
     def measure(self, margin: Array, targets: Targets) -> Array:
         """Return a few float64 totals, 1-D on the device. Only the first call waits for it."""
         if self not in targets.cache:
+            if self.needs_one_output and len(margin) > 1:
+                raise ValueError(f"eval_metric {self.name} needs one output, not {len(margin)}.")
             self.check(targets, len(margin))
-            targets.cache[self] = len(margin)
+            targets.cache[self] = len(margin)  # For `finish`.
         return self.total(self.objective.arrange(targets.backend, margin), targets)
 
     def total(self, margin: Array, targets: Targets) -> Array:
         """Like `measure`, for checked targets and the margins that `link` applies to."""
         raise NotImplementedError
+
+    def predictions(self, backend: Backend, margin: Array) -> Array:
+        return margin if self.link is identity else backend.map_rows(self.link, margin)
 
     def finish(self, totals: np.ndarray, targets: Targets) -> float:
         """Turn the fetched totals into the score. Makes no collective call."""

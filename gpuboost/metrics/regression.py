@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuboost.backends.state import Array
 from gpuboost.metrics.base import MeanLoss
+from gpuboost.objectives.robust import asymmetric_square, read_levels
 from gpuboost.objectives.targets import ABOVE_MINUS_ONE, NON_NEGATIVE, Domain, Targets
 
 _SMALL = 1e-6  # Keeps a logarithm's argument positive.
@@ -60,6 +61,44 @@ class MeanPseudoHuber(MeanLoss):
 
     def operands(self, targets: Targets) -> tuple[Any, ...]:
         return targets.label, self.params.huber_slope
+
+
+class _AtLevels(MeanLoss):
+    """A loss with an alpha for each output, or one for all."""
+
+    def configure(self, suffix: str) -> None:
+        super().configure(suffix)
+        self.levels = read_levels(self.params, f"{self.name}_alpha", f"eval_metric {self.name}")
+
+    def check(self, targets: Targets, n_outputs: int) -> None:
+        if len(self.levels) == 1:
+            super().check(targets, n_outputs)
+        elif len(self.levels) != n_outputs or self.is_multiclass:
+            raise ValueError(
+                f"{self.name}_alpha has {len(self.levels)} values for {n_outputs} output(s)."
+            )
+        else:
+            targets.check_labels(f"{self.name} with several alphas", 1)
+
+    def operands(self, targets: Targets) -> tuple[Any, ...]:
+        return targets.label, targets.per_output(self.levels)
+
+
+def _pinball(xp: Any, prediction: Array, label: Array, level: Array) -> Array:
+    residual = prediction - label
+    return residual * ((residual >= 0) - level)
+
+
+class Pinball(_AtLevels):
+    loss = staticmethod(_pinball)
+
+
+def _asymmetric_square(xp: Any, prediction: Array, label: Array, level: Array) -> Array:
+    return asymmetric_square(xp, prediction, label, level)[0] * (prediction - label)
+
+
+class AsymmetricSquare(_AtLevels):
+    loss = staticmethod(_asymmetric_square)
 
 
 def _log_factorial(xp: Any, label: Array) -> Array:

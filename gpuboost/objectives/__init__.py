@@ -2,13 +2,17 @@
 
 import difflib
 
-from gpuboost.objectives import classification, regression
+from gpuboost.objectives import aft, classification, cox, ranking, regression, robust
 from gpuboost.objectives.base import Objective
 from gpuboost.params import Params
 
 OBJECTIVES: dict[str, type[Objective]] = {
     "reg:squarederror": regression.SquaredError,
     "reg:squaredlogerror": regression.SquaredLogError,
+    "reg:pseudohubererror": robust.PseudoHuber,
+    "reg:absoluteerror": robust.AbsoluteError,
+    "reg:quantileerror": robust.QuantileError,
+    "reg:expectileerror": robust.ExpectileError,
     "reg:logistic": classification.LogisticRegression,
     "reg:gamma": regression.Gamma,
     "reg:tweedie": regression.Tweedie,
@@ -18,6 +22,11 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "binary:hinge": classification.Hinge,
     "multi:softprob": classification.Softprob,
     "multi:softmax": classification.Softmax,
+    "survival:cox": cox.Cox,
+    "survival:aft": aft.AcceleratedFailureTime,
+    "rank:ndcg": ranking.RankNdcg,
+    "rank:map": ranking.RankMap,
+    "rank:pairwise": ranking.RankPairwise,
 }
 
 

@@ -97,7 +97,7 @@ class LogLinked(Objective):
         return np.exp(intercept)
 
 
-def _one_derivative(xp: Any, derivatives: Formula, which: int, margin: Array, *args: Any) -> Array:
+def one_derivative(xp: Any, derivatives: Formula, which: int, margin: Array, *args: Any) -> Array:
     pair = derivatives(xp, margin, *args)
     return pair[which] + 0 * pair[0]  # A hessian may be a plain number.
 
@@ -108,7 +108,7 @@ def newton_step(
     """Return the constant margins one Newton step from `start`, host (n_outputs)."""
     margin = targets.backend.to_device(start[:, None])
     gradient, hessian = (
-        targets.mean(targets.backend.map_rows(_one_derivative, derivatives, i, margin, *operands))
+        targets.mean(targets.backend.map_rows(one_derivative, derivatives, i, margin, *operands))
         for i in range(2)
     )
     return start - gradient / np.where(hessian > 0, hessian, np.inf)

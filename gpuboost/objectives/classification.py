@@ -135,7 +135,7 @@ class Softprob(Objective):
         targets.check_labels(self.params.objective, 1, class_labels(n_outputs))
 
     def estimate_intercept(self, targets: Targets) -> np.ndarray:
-        classes = targets.backend.to_device(np.arange(float(self.params.num_class))[:, None])
+        classes = targets.per_output(tuple(map(float, range(self.params.num_class))))
         shares = targets.mean(targets.backend.map_rows(_one_hot, targets.label, classes))
         logs = np.log(shares + _LEAST_SHARE)
         return logs - logs.mean()

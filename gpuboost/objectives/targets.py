@@ -119,6 +119,10 @@ class Targets:
             self.cache[key] = make(self, *options)
         return self.cache[key]
 
+    def per_output(self, numbers: tuple[float, ...]) -> Array | float:
+        """Return a row formula's operand that has one number for all outputs, or one for each."""
+        return numbers[0] if len(numbers) == 1 else self.derive(_column, numbers)
+
     def gather_rows(self, values: Array) -> Array:
         """Return float64 (m, n_rows) joined over all workers, on the device."""
         if self.collective.size == 1:
@@ -127,6 +131,17 @@ class Targets:
         joined[:, self.first_row : self.first_row + self.n_rows] = values
         self.collective.sum(joined.view(np.int64))  # Each word is 0 on all workers but one.
         return joined
+
+    @cached_property
+    def whole_weight(self) -> tuple[Array | float, float]:
+        """All workers' weights as whole numbers, (1, n) or one for all, and the factor applied.
+
+        Their total is near 2^51, so float sums of them are exact in any order.
+        """
+        factor = float(np.ldexp(1.0, 51 - np.frexp(self.total_weight)[1]))
+        if self.weight is None:
+            return factor, factor
+        return self.backend.xp.rint(self.gather_rows(self.weight[None]) * factor), factor
 
     def require(self, name: str, values: Array, is_valid: Array, allowed: str) -> None:
         """Raise on every worker for the first row of (n_rows, ...) that is not valid on any."""
@@ -147,3 +162,7 @@ class Targets:
         if domain is not None:
             label = self.label.T
             self.require(f"For {user}, label", label, domain.holds(label), domain.wording)
+
+
+def _column(targets: Targets, numbers: tuple[float, ...]) -> Array:
+    return targets.backend.to_device(np.array(numbers)[:, None])

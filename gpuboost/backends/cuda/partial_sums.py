@@ -1,0 +1,35 @@
+"""Launches kernels/partial_sums.cu."""
+
+import numpy as np
+
+from gpuboost.backends.cuda.launcher import THREADS, Launcher
+from gpuboost.backends.numpy.partial_sums import CHUNK
+from gpuboost.backends.state import Array
+from gpuboost.collective import Collective
+
+
+def sum_groups(
+    gpu: Launcher, values: Array, group: Array, n_groups: int, collective: Collective
+) -> Array:
+    words, totals = gpu.xp.zeros(3 * n_groups, np.int64), gpu.xp.empty(n_groups)
+    peaks, limbs = words[:n_groups], words[n_groups:]
+    grid, rows = (gpu.blocks_for(len(values)),), (values, group, len(values))
+    gpu.launch("partial_sums.find_group_peaks", grid, THREADS, *rows, peaks)
+    collective.max(peaks)
+    gpu.launch("partial_sums.add_group_limbs", grid, THREADS, *rows, peaks, limbs)
+    collective.sum(limbs)
+    grid = (gpu.blocks_for(n_groups),)
+    gpu.launch("partial_sums.join_limbs", grid, THREADS, n_groups, peaks, limbs, totals)
+    return totals
+
+
+def running_sum(gpu: Launcher, values: Array) -> Array:
+    (m, n), values = values.shape, gpu.to_device(values)
+    n_chunks = -(-n // CHUNK)
+    sums, totals = gpu.xp.empty((m, n)), gpu.xp.empty((m, n_chunks))
+    grid = (gpu.blocks_for(m * n_chunks),)
+    gpu.launch("partial_sums.sum_chunks", grid, THREADS, values, m, n, n_chunks, sums, totals)
+    if n_chunks > 1:
+        carries, grid = running_sum(gpu, totals), (gpu.blocks_for(m * n),)
+        gpu.launch("partial_sums.add_carries", grid, THREADS, carries, m, n, n_chunks, sums)
+    return sums

@@ -1,0 +1,51 @@
+"""Launches kernels/ranking.cu."""
+
+import numpy as np
+
+from gpuboost.backends.cuda.launcher import THREADS, Launcher
+from gpuboost.backends.cuda.source import Struct
+from gpuboost.backends.queries import Pairing, Queries
+from gpuboost.backends.state import Array
+
+
+def sum_pairs(
+    gpu: Launcher,
+    queries: Queries,
+    pairing: Pairing,
+    margin: Array,
+    order: Array,
+    hits: Array | None,
+    reciprocals: Array | None,
+    key: np.uint64,
+) -> tuple[Array, Array]:
+    n_rows = len(margin)
+    words = gpu.xp.zeros(2 * n_rows + queries.count, np.int64)
+    sums, pulls = words[: 2 * n_rows].reshape(2, n_rows), words[2 * n_rows :]
+    ranking = Struct(
+        "ranking",
+        "Ranking",
+        offsets=queries.offsets,
+        query=queries.query,
+        gain=pairing.gain,
+        discount=pairing.discount,
+        units=pairing.units,
+        margin=gpu.to_device(margin),
+        order=order,
+        hits=hits,
+        reciprocals=reciprocals,
+        sums=sums,
+        pulls=pulls,
+        n_rows=n_rows,
+        swap=pairing.swap,
+        n_partners=pairing.n_partners,
+        divides_by_gap=pairing.divides_by_gap,
+    )
+    grid = (gpu.blocks_for(n_rows),)
+    if pairing.by_gain is None:
+        gpu.launch("ranking.pair_with_top", grid, THREADS, ranking)
+    else:
+        places = gpu.xp.empty(n_rows, np.int64)
+        places[order] = gpu.xp.arange(n_rows)
+        draws = pairing.by_gain, pairing.equals, key, pairing.first_row
+        gpu.launch("ranking.pair_at_random", grid, THREADS, ranking, places, *draws)
+    return sums, pulls

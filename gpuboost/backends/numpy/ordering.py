@@ -1,0 +1,53 @@
+"""Orders rows by their scores. Twin: kernels/ordering.cu."""
+
+import numpy as np
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.queries import Queries
+
+
+def order_rows(cpu: Backend, scores: np.ndarray, queries: Queries | None) -> np.ndarray:
+    """Return the int64 row at each place, by falling score.
+
+    Within queries, equal scores keep their order. Without, their order is the backend's choice.
+    """
+    if queries is None:
+        return np.argsort(-scores)
+    keys = np.empty(len(scores), np.complex128)  # They order by real part, then by imaginary.
+    keys.real, keys.imag = queries.query, -scores
+    return np.argsort(keys, kind="stable")
+
+
+def sort_outputs(cpu: Backend, values: np.ndarray) -> np.ndarray:
+    """Return (n_outputs, n_rows) with each row's outputs in rising order."""
+    ordered = values.copy()
+    crossed = np.flatnonzero((values[1:] < values[:-1]).any(axis=0))
+    if len(crossed):
+        ordered[:, crossed] = np.sort(values[:, crossed], axis=0)
+    return ordered
+
+
+def curve_steps(
+    cpu: Backend, scores: np.ndarray, masses: np.ndarray, queries: Queries | None
+) -> np.ndarray:
+    """Return what lowering a threshold past each run of equal scores adds to two sums.
+
+    `scores` and `masses` (2, n_rows) are by place; the masses are whole and add up to under 2^53.
+    A run's last place has its query's sums before the run, then those through it: (4, n_rows).
+    Other places have zeros.
+    """
+    is_last = np.ones(len(scores), bool)
+    is_last[:-1] = scores[1:] != scores[:-1]
+    steps = np.zeros((4, len(scores)))
+    through = np.cumsum(masses, axis=1, out=steps[2:])
+    if queries is not None:
+        is_last[queries.offsets[1:] - 1] = True
+        starts = queries.offsets[:-1]
+        through -= (through[:, starts] - masses[:, starts]).take(queries.query, axis=1)
+    lasts = np.flatnonzero(is_last)
+    for plane in range(2):
+        steps[plane, lasts[1:]] = through[plane].take(lasts[:-1])
+    if queries is not None:
+        steps[:2, lasts[lasts.searchsorted(starts)]] = 0
+    through *= is_last
+    return steps

@@ -1,0 +1,133 @@
+// LambdaMART's sums over pairs of rows. Twin: gpuboost/backends/numpy/ranking.py.
+//
+// Layout: see gpuboost/backends/queries.py.
+// Launch: grid (any), block a multiple of 32; a thread takes one row and all of its partners.
+//
+// Invariants
+//   The caller zeroes sums and pulls; threads only add integers, so scheduling cannot matter.
+//   A query's units keep the sum of all of its terms under 2^62.
+#include "hashing.cuh"
+#include "runs.cuh"
+
+#define SWAP_NDCG 1
+#define SWAP_MAP 2
+#define RECIPROCAL_UNIT 0x1p-52
+
+struct Ranking {
+  const i64* offsets;
+  const int* query;
+  const double* gain;
+  const double* discount;
+  const double* units;
+  const double* margin;
+  const i64* order;
+  const double* hits;        // By place: the query's relevant rows through it. Only for MAP.
+  const i64* reciprocals;    // By place: the running sum of 1/rank over relevant rows. Likewise.
+  i64* sums;                 // [2, n_rows]: gradients and hessians.
+  i64* pulls;                // [n_queries]: the sum of the pairs' absolute gradients.
+  i64 n_rows;
+  int swap;
+  int n_partners;
+  bool divides_by_gap;
+};
+
+struct Ranked {
+  i64 place, row;
+  double margin, gain;
+};
+
+struct Terms {
+  i64 gradient, hessian;
+};
+
+__device__ inline Ranked at_place(const Ranking& r, i64 place) {
+  i64 row = r.order[place];
+  return {place, row, r.margin[row], r.gain[row]};
+}
+
+struct Query {
+  i64 start, stop;
+  double units;
+  bool divides_by_gap;
+};
+
+__device__ inline Query read_query(const Ranking& r, int query) {
+  i64 start = r.offsets[query], stop = r.offsets[query + 1];
+  bool all_tie = r.margin[r.order[start]] == r.margin[r.order[stop - 1]];
+  return {start, stop, r.units[query], r.divides_by_gap && !all_tie};
+}
+
+// The upper row's terms; the lower one has the opposite gradient. Their gains differ.
+__device__ inline Terms pair_terms(const Ranking& r, const Query& query, const Ranked& upper, const Ranked& lower) {
+  i64 upper_rank = upper.place - query.start, lower_rank = lower.place - query.start;
+  double change = 1;
+  if (r.swap == SWAP_NDCG) {
+    change = fabs((upper.gain - lower.gain) * (r.discount[upper_rank] - r.discount[lower_rank]));
+  } else if (r.swap == SWAP_MAP) {
+    i64 between = (u64)r.reciprocals[lower.place - 1] - (u64)r.reciprocals[upper.place];
+    double ends = (r.hits[upper.place] + lower.gain) / (upper_rank + 1) - r.hits[lower.place] / (lower_rank + 1);
+    change = fabs(ends + between * RECIPROCAL_UNIT);
+  }
+  double gap = upper.margin - lower.margin;
+  if (query.divides_by_gap) change /= gap + 0.01;
+  double odds = exp(-gap), stays = 1 / (1 + odds), flips = odds * stays;
+  change *= query.units;
+  double gradient = upper.gain > lower.gain ? -flips : stays;
+  return {(i64)rint(gradient * change), (i64)rint(2 * flips * stays * change)};
+}
+
+__device__ inline void add_terms(const Ranking& r, i64 row, Terms terms) {
+  atomic_add(r.sums + row, terms.gradient);
+  atomic_add(r.sums + r.n_rows + row, terms.hessian);
+}
+
+// Each row meets the rows above it among its query's first n_partners. The lanes of one query meet
+// the same row in the same step, so that a long query costs that row one atomic a warp.
+extern "C" __global__ void pair_with_top(Ranking r) {
+  for (i64 i = thread_id(); i - lane_id() < r.n_rows; i += thread_count()) {
+    Ranked own = at_place(r, min(i, r.n_rows - 1));
+    int index = r.query[own.place];
+    Query query = read_query(r, index);
+    Run run = find_run(index);
+    int n_above = i < r.n_rows ? min(own.place - query.start, (i64)r.n_partners) : 0;
+    Terms total = {0, 0};
+    i64 pull = 0;
+    for (int rank = 0; __any_sync(ALL_LANES, rank < n_above); ++rank) {
+      Ranked upper = at_place(r, min(query.start + rank, query.stop - 1));
+      Terms terms = {0, 0};
+      if (rank < n_above && upper.gain != own.gain) terms = pair_terms(r, query, upper, own);
+      total.gradient -= terms.gradient;
+      total.hessian += terms.hessian;
+      pull += max(terms.gradient, -terms.gradient);
+      add_run(run, r.sums + upper.row, terms.gradient);
+      add_run(run, r.sums + r.n_rows + upper.row, terms.hessian);
+    }
+    if (n_above) add_terms(r, own.row, total);
+    add_run(run, r.pulls + index, pull);
+  }
+}
+
+// Each row draws n_partners rows of its query that have another gain.
+//   places  i64 [n_rows]   the inverse of order
+extern "C" __global__ void pair_at_random(
+    Ranking r, const i64* places, const i64* by_gain, const i64* equals, u64 key, i64 first_row) {
+  for (i64 i = thread_id(); i < r.n_rows; i += thread_count()) {
+    Query query = read_query(r, r.query[i]);
+    i64 n_equal = equals[r.n_rows + i] - equals[i], n_others = query.stop - query.start - n_equal;
+    if (!n_others) continue;
+    Ranked own = at_place(r, places[by_gain[i]]);
+    u64 row_key = mix(key, first_row + own.row);
+    Terms total = {0, 0};
+    for (int draw = 0; draw < r.n_partners; ++draw) {
+      i64 drawn = query.start + (i64)(uniform(row_key, draw) * n_others);
+      Ranked other = at_place(r, places[by_gain[drawn < equals[i] ? drawn : drawn + n_equal]]);
+      bool is_upper = other.place < own.place;
+      Terms terms = pair_terms(r, query, is_upper ? other : own, is_upper ? own : other);
+      if (!is_upper) terms.gradient = -terms.gradient;
+      add_terms(r, other.row, terms);
+      total.gradient -= terms.gradient;
+      total.hessian += terms.hessian;
+    }
+    add_terms(r, own.row, total);
+  }
+}
