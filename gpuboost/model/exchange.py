@@ -1,0 +1,96 @@
+"""Hands a model to XGBoost, and says where XGBoost would predict differently."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.schema import Schema
+from gpuboost.model.dump import require_trees
+from gpuboost.model.file import encode_model, serialize
+from gpuboost.model.file.learner import write_document
+from gpuboost.model.file.view import base_score_of, reads_absent_as_zero, zero_goes_left
+from gpuboost.model.float32 import LARGEST, needs_float64
+from gpuboost.model.model import Model
+from gpuboost.objectives import make_objective
+from gpuboost.params import resolve_params
+
+
+class ExportWarning(UserWarning):
+    """Another program would predict differently from a model than gpuboost does."""
+
+
+def to_xgboost(model: Model, attributes: dict[str, str]) -> Any:
+    try:
+        import xgboost
+    except ImportError:
+        raise ImportError("to_xgboost needs XGBoost: pip install xgboost") from None
+    warn_if_xgboost_differs(model, stacklevel=4)
+    return xgboost.Booster(model_file=bytearray(encode_model(model, attributes, "ubj")))
+
+
+def to_treelite(model: Model) -> Any:
+    try:
+        import treelite
+    except ImportError:
+        raise ImportError("to_treelite needs treelite: pip install treelite") from None
+    require_trees(model, "to_treelite")
+    if model.params.get("objective") == "reg:expectileerror":
+        raise ValueError("to_treelite cannot express reg:expectileerror; to_onnx can.")
+    warn_if_xgboost_differs(model, stacklevel=4, reader="treelite")
+    # treelite refuses a file that names its categories.
+    document = write_document(replace(model, schema=replace(model.schema, categories={})), {})
+    document["learner"]["attributes"] = {}
+    return treelite.frontend.from_xgboost_json(serialize(document, "json"))
+
+
+def warn_if_xgboost_differs(model: Model, stacklevel: int = 3, reader: str = "XGBoost") -> None:
+    if causes := xgboost_differences(model):
+        warnings.warn(
+            f"gpuboost reads this model back exactly, but {reader} will predict differently: "
+            f"{'; '.join(causes)}.",
+            ExportWarning,
+            stacklevel=stacklevel,
+        )
+
+
+def xgboost_differences(model: Model) -> list[str]:
+    schema, forest, causes = model.schema, model.forest, []
+    too_fine = needs_float64(forest.threshold)
+    if too_fine.any():
+        names = _listed(schema, forest.feature[too_fine])
+        causes.append(f"it rounds inputs to float32, which is too coarse for the splits on {names}")
+    if _exceeds_float32(model):
+        causes.append("the leaves, weights or intercept are beyond what it can hold in float32")
+    if not np.isnan(schema.missing):
+        causes.append(
+            f"it takes {schema.missing:g} as missing only if given missing={schema.missing:g}"
+        )
+    if reads_absent_as_zero(schema):
+        had_nan = np.isin(forest.feature, schema.features_with_nan) & (forest.left >= 0)
+        parted = had_nan & (forest.missing_left != zero_goes_left(forest))
+        if parted.any():
+            names = _listed(schema, forest.feature[parted])
+            causes.append(
+                f"it reads absent sparse entries of {names} as NaN, not 0; pass dense data"
+            )
+    return causes
+
+
+def _exceeds_float32(model: Model) -> bool:
+    linear = model.linear
+    arrays = [model.forest.value] if linear is None else [linear.weights, linear.bias]
+    if any(np.abs(array).max(initial=0) > LARGEST for array in arrays):
+        return True
+    objective = make_objective(resolve_params(model.params))
+    with np.errstate(all="ignore"):
+        intercept = objective.score_to_margin(base_score_of(model).astype(np.float64))
+    # A probability near 1 loses digits of its margin, without changing predictions.
+    return not np.allclose(intercept, model.intercept, rtol=0.01, atol=0.01)
+
+
+def _listed(schema: Schema, features: np.ndarray) -> str:
+    distinct = np.unique(features).tolist()
+    names = ", ".join(repr(schema.name_of(feature)) for feature in distinct[:3])
+    return names if len(distinct) <= 3 else f"{names} and {len(distinct) - 3} more"

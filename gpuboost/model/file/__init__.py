@@ -1,0 +1,51 @@
+"""The model file: XGBoost's schema, as JSON or UBJSON."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+import orjson
+
+from gpuboost.model.file import ubjson
+from gpuboost.model.file.learner import read_document, write_document
+from gpuboost.model.model import Model
+
+
+def encode_model(model: Model, attributes: dict[str, str], raw_format: str) -> bytes:
+    if raw_format not in ("json", "ubj"):
+        raise ValueError(f"raw_format must be 'ubj' or 'json', not {raw_format!r}.")
+    return serialize(write_document(model, attributes), raw_format)
+
+
+def serialize(document: dict[str, Any], raw_format: str) -> bytes:
+    if raw_format == "ubj":
+        return ubjson.dumps(document)
+    return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def decode_model(content: bytes) -> tuple[Model, dict[str, str]]:
+    """Return a checked model and its attributes, or raise ValueError with the cause."""
+    try:
+        with np.errstate(all="ignore"):  # Numbers out of range are refused once converted.
+            return read_document(_parse(content))
+    except RecursionError:
+        raise ValueError("Cannot load the model: it nests too deep.") from None
+    except ValueError as error:
+        raise ValueError(f"Cannot load the model: {str(error).rstrip('.')}.") from None
+
+
+def _parse(content: bytes) -> Any:
+    if re.match(rb"\{[iUIlL#]", content):
+        return ubjson.loads(content)
+    if not content:
+        raise ValueError("it is empty")
+    if b"{" not in content[:64] or content.startswith((b"binf", b"\x80")):
+        raise ValueError(
+            "it is neither JSON nor UBJSON. If it is a pickle, or in XGBoost's old binary format, "
+            "open it with the release that wrote it and call save_model('model.json')"
+        )
+    try:
+        return json.loads(content)  # Unlike orjson, this reads XGBoost's NaN and Infinity.
+    except ValueError as error:
+        raise ValueError(f"its JSON is truncated or damaged: {error}") from None

@@ -1,0 +1,172 @@
+"""The whole of XGBoost's document, to and from a model."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost.data.schema import Schema
+from gpuboost.model.file import attribute
+from gpuboost.model.file.categories import read_categories, write_categories
+from gpuboost.model.file.objective import as_text, parse_numbers, read_objective, write_objective
+from gpuboost.model.file.section import Section
+from gpuboost.model.file.trees import read_trees, write_trees
+from gpuboost.model.file.view import View, model_of, view_of
+from gpuboost.model.forest import Forest
+from gpuboost.model.model import Linear, Model
+from gpuboost.params import Params, read_params, resolve_params
+
+_SCHEMA_VERSION = [3, 4, 1]
+_MAX_OUTPUTS = 2**20
+
+
+def write_document(model: Model, attributes: dict[str, str]) -> dict[str, Any]:
+    if attribute.NAME in attributes:
+        raise ValueError(
+            f"The attribute {attribute.NAME} is reserved; store yours under another name."
+        )
+    view, schema, params = view_of(model), model.schema, resolve_params(model.params)
+    has_classes = params.objective.startswith("multi:")
+    scores = tuple(view.base_score.tolist())
+    is_uniform = len({score.hex() for score in scores}) == 1
+    learner = {
+        "attributes": attributes | {attribute.NAME: attribute.write_attribute(model, view)},
+        "feature_names": schema.feature_names or [],
+        "feature_types": schema.feature_types or [],
+        "gradient_booster": _write_booster(view, schema, params),
+        "learner_model_param": {
+            # Releases before 3.1 read only a single number.
+            "base_score": as_text(scores[0] if is_uniform else scores),
+            "boost_from_average": "0",
+            "num_class": str(model.n_outputs if has_classes else 0),
+            "num_feature": str(schema.n_features),
+            "num_target": str(1 if has_classes else model.n_outputs),
+        },
+        "objective": write_objective(params),
+    }
+    return {"learner": learner, "version": _SCHEMA_VERSION}
+
+
+def _write_booster(view: View, schema: Schema, params: Params) -> dict[str, Any]:
+    forest, linear = view.forest, view.linear
+    if linear is not None:
+        weights = np.append(linear.weights, linear.bias)
+        return {
+            "name": "gblinear",
+            "model": {"boosted_rounds": linear.n_rounds, "weights": weights},
+        }
+    trees = {
+        "cats": write_categories(schema),
+        "gbtree_model_param": {
+            "num_parallel_tree": str(params.num_parallel_tree),
+            "num_trees": str(forest.n_trees),
+        },
+        "iteration_indptr": forest.round_offsets.tolist(),
+        "tree_info": forest.tree_outputs.tolist(),
+        "trees": write_trees(forest, schema.n_features),
+    }
+    return {"name": "gbtree", "model": trees}
+
+
+def read_document(document: Any) -> tuple[Model, dict[str, str]]:
+    if not isinstance(document, dict) or "learner" not in document:
+        raise ValueError("it has no 'learner'; save_model writes a model, and dump_model does not")
+    learner = Section(document["learner"], "learner")
+    view, params, body = _read_learner(learner)
+    names, types = learner.texts("feature_names"), learner.texts("feature_types")
+    schema = Schema(view.n_features, names or None, types or None, absent_is_missing=True)
+    stored = learner.section("attributes", {})
+    attributes = {key: stored.get(key, str) for key in stored.members}
+    if attribute.NAME in attributes:
+        model = attribute.read_attribute(attributes.pop(attribute.NAME), view)
+        if model is not None:
+            if model.schema.feature_names != schema.feature_names:  # Renamed in XGBoost.
+                model.schema = replace(model.schema, feature_names=schema.feature_names)
+            _check_outputs(model, view)
+            return model, attributes
+        warnings.warn(
+            "This model was changed after gpuboost saved it, so it is read as XGBoost reads it: "
+            "without its float64 numbers, class labels, missing marker and column types.",
+            stacklevel=5,
+        )
+    version = Section(document, "file").integers("version").tolist()
+    schema = replace(schema, categories=read_categories(body, schema, version))
+    model = model_of(view, schema, params)
+    _check_outputs(model, view)
+    return model, attributes
+
+
+def _check_outputs(model: Model, view: View) -> None:
+    """Refuse parameters that call for another model than the file holds."""
+    params, n_outputs = resolve_params(model.params), model.n_outputs
+    if params.objective != view.objective or (params.booster == "gblinear") != bool(view.linear):
+        raise ValueError(f"its attribute {attribute.NAME} names another objective or booster")
+    if params.objective.startswith("multi:") and params.num_class != n_outputs:
+        raise ValueError(f"it has {n_outputs} outputs, but num_class is {params.num_class}")
+
+
+def _read_learner(learner: Section) -> tuple[View, dict[str, Any], Section]:
+    """Return the numbers, the checked parameters and the booster's `model` section."""
+    shape = learner.section("learner_model_param")
+    n_features, n_classes = shape.count("num_feature"), shape.count("num_class", _MAX_OUTPUTS)
+    n_outputs = max(n_classes, shape.count("num_target", _MAX_OUTPUTS, default=1), 1)
+    scores = np.array(parse_numbers(shape, "base_score"), np.float32)
+    if len(scores) not in (1, n_outputs) or not np.isfinite(scores).all():
+        raise shape.error("base_score", f"must be 1 or {n_outputs} finite numbers")
+
+    params = read_objective(learner.section("objective"))
+    if n_classes > 1:
+        params.setdefault("num_class", n_classes)
+    booster = learner.section("gradient_booster")
+    kind = booster.get("name", str)
+    if kind not in ("gbtree", "dart", "gblinear"):
+        raise booster.error("name", f"must be gbtree, dart or gblinear, not {kind[:40]!r}")
+    body = (booster.section("gbtree") if kind == "dart" else booster).section("model")
+    params["booster"] = kind
+    if kind == "gblinear":
+        forest, linear = Forest.empty(), _read_linear(body, n_features, n_outputs)
+    else:
+        forest = _read_forest(body, booster if kind == "dart" else body, n_features, n_outputs)
+        linear = None
+        params["num_parallel_tree"] = body.section("gbtree_model_param").count("num_parallel_tree")
+        if forest.leaf_size > 1:
+            params["multi_strategy"] = "multi_output_tree"
+    params = read_params(params)
+    objective = resolve_params(params).objective
+    view = View(objective, n_features, np.resize(scores, n_outputs), forest, linear)
+    return view, params, body
+
+
+def _read_linear(body: Section, n_features: int, n_outputs: int) -> Linear:
+    weights = body.finite("weights", (n_features + 1) * n_outputs).astype(np.float32)
+    weights = weights.reshape(-1, n_outputs)
+    return Linear(weights[:-1], weights[-1], body.count("boosted_rounds"))
+
+
+def _read_forest(body: Section, dropout: Section, n_features: int, n_outputs: int) -> Forest:
+    trees = body.sections("trees")
+    n_trees = body.section("gbtree_model_param").count("num_trees")
+    if len(trees) != n_trees:
+        raise body.error("trees", f"has {len(trees)} entries, but num_trees is {n_trees}")
+    ids = [tree.count("id") for tree in trees]
+    if sorted(ids) != list(range(n_trees)):
+        raise body.error("trees", f"must have each id from 0 to {n_trees - 1} once")
+    forest = read_trees([trees[index] for index in np.argsort(ids)], n_features)
+    if forest.leaf_size not in (1, n_outputs):
+        raise ValueError(f"its leaves hold {forest.leaf_size} values for {n_outputs} outputs")
+    outputs = body.integers("tree_info", n_trees).astype(np.int64)
+    if ((outputs < 0) | (outputs > n_outputs - forest.leaf_size)).any():
+        raise body.error("tree_info", f"names an output out of range: the model has {n_outputs}")
+    rounds = body.integers("iteration_indptr").astype(np.int64)
+    if not len(rounds) or rounds[0] or rounds[-1] != n_trees or (rounds[1:] <= rounds[:-1]).any():
+        raise body.error("iteration_indptr", f"must rise from 0 to the {n_trees} trees")
+    weights = (
+        dropout.finite("weight_drop", n_trees) if "weight_drop" in dropout else np.ones(n_trees)
+    )
+    return replace(
+        forest,
+        round_offsets=rounds,
+        tree_outputs=outputs.astype(np.int32),
+        tree_weights=weights.astype(np.float32),
+    )
