@@ -1,12 +1,96 @@
-"""Chooses the splitter for a tree method."""
+"""Chooses the splitter for a tree method, and refuses what the method cannot do."""
 
+import os
+
+from gpuboost.backends.entries import Proposal
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Rules
+from gpuboost.data.binned import Binned
+from gpuboost.data.cuts import count_categories
 from gpuboost.data.matrix import DMatrix
+from gpuboost.data.sorting import sort_entries
+from gpuboost.data.sparse import SparseTable
+from gpuboost.growth.approx import RebinningSplitter
+from gpuboost.growth.entries import EntrySplitter
 from gpuboost.growth.histogram import HistogramSplitter
+from gpuboost.growth.sketch import Sketch, bin_entries
 from gpuboost.growth.splitter import Splitter
 from gpuboost.params import Params
 
+_MOST_CELLS = 2**31 - 1  # Entries and cells are numbered in int32.
+_MOST_REBINNED_CODES = 8192  # Beyond this a histogram is mostly empty, and entries are quicker.
+# An entry, its value, and the most that sorting or a level's lists add to them.
+_BYTES_AN_ENTRY = 48
+_BYTES_A_SPARSE_ENTRY = 72
+_GPU_BYTES_A_PLANE = 16
+
+
+def _free_bytes(backend: Backend) -> int:
+    if backend.is_gpu:
+        return backend.device.free_bytes()  # type: ignore[attr-defined]
+    if not hasattr(os, "sysconf"):
+        return 2**63
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _check_size(backend: Backend, params: Params, rules: Rules, data: DMatrix, name: str) -> None:
+    table = data.table
+    n_entries, each = table.shape[0] * table.shape[1], _BYTES_AN_ENTRY
+    if isinstance(table, SparseTable):
+        n_entries, each = len(table.data) + table.shape[1], _BYTES_A_SPARSE_ENTRY
+    needed = n_entries * (each + backend.is_gpu * _GPU_BYTES_A_PLANE * rules.n_planes)
+    remedy = "Use fewer rows or columns."
+    if params.tree_method != "hist":
+        remedy = "Use tree_method='hist', which takes a byte or two for each value."
+    room = min(_free_bytes(backend), params.memory_limit or 2**63)
+    if needed > room:
+        raise MemoryError(
+            f"{name} needs {needed:,} bytes to sort {n_entries:,} values, but {backend.name} has "
+            f"{room:,} to give. {remedy}"
+        )
+    if n_entries + 2 * table.shape[1] + table.shape[0] > _MOST_CELLS:
+        raise ValueError(
+            f"{name} sorts fewer than 2^31 values, not {n_entries:,} ({needed:,} bytes). {remedy}"
+        )
+
+
+def _check_method(params: Params, data: DMatrix, name: str) -> None:
+    if isinstance(data.table, Binned):
+        raise ValueError(
+            f"{name} needs the values, and a QuantileDMatrix keeps only bins. "
+            "Use a DMatrix, or tree_method='hist'."
+        )
+    if data.collective.size > 1:
+        raise ValueError(
+            f"{name} sorts all rows together, so it runs on one worker, not "
+            f"{data.collective.size}. Several workers need tree_method='hist' and data that fits "
+            "dense bins."
+        )
+    if params.max_bin != Params.max_bin and (params.tree_method == "exact" or params.sketch_eps):
+        reason = "sketch_eps replaces it" if params.sketch_eps else "exact uses no bins"
+        raise ValueError(f"max_bin={params.max_bin} has no effect here: {reason}.")
+
 
 def make_splitter(backend: Backend, params: Params, rules: Rules, data: DMatrix) -> Splitter:
-    return HistogramSplitter(data.binned(backend, params), rules, data.collective)
+    table, method = data.table, params.tree_method
+    is_sparse = isinstance(table, SparseTable)
+    if method == "hist" and not (isinstance(table, SparseTable) and table.too_wide_for_bins):
+        return HistogramSplitter(data.binned(backend, params), rules, data.collective)
+
+    name = "Very wide sparse data" if method == "hist" else f"tree_method={method!r}"
+    _check_method(params, data, name)
+    _check_size(backend, params, rules, data, name)
+    categories = count_categories(backend, table, data.schema)
+    entries, weight = sort_entries(backend, table), data.info.row_weight
+    if method == "hist":
+        entries = bin_entries(backend, entries, categories, weight, params.max_bin)
+    if method != "approx":
+        return EntrySplitter(backend, entries, categories)
+    proposal = Proposal(params.sketch_eps or 1 / params.max_bin)
+    if params.proposal == "local":
+        return EntrySplitter(backend, entries, categories, local=proposal)
+    sketch = Sketch(backend, entries, categories, weight, proposal)
+    cuts = sketch.cuts
+    if is_sparse or cuts.n_codes[~cuts.categorical].max(initial=0) > _MOST_REBINNED_CODES:
+        return EntrySplitter(backend, entries, categories, sketch=sketch)
+    return RebinningSplitter(backend, table, sketch, rules)

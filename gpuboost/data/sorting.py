@@ -1,0 +1,84 @@
+"""Sorts each feature of a table once, for the methods that search entries."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuboost.backends.entries import Entries
+from gpuboost.backends.numpy.threads import spans
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.state import Array
+from gpuboost.data.cuts import comparable
+from gpuboost.data.sparse import SparseTable, _rows_of_entries
+from gpuboost.data.table import Table, read_whole
+
+# Entries of whole features, by feature and then by value with NaN first: their features (counted
+# within the block), values and rows; and for each feature, whether zeros are its rest.
+_Block = tuple[Array, Array, Array, Array]
+
+
+def _dense_blocks(backend: Backend, table: Table) -> Iterator[_Block]:
+    xp, (n_rows, n_features) = backend.xp, table.shape
+    whole = read_whole(table, backend)
+    for block in spans(n_features, backend.batch_bytes // (16 * n_rows)):
+        values = comparable(backend, whole[:, block].T)
+        zero_rests = (values == 0).sum(axis=1) > xp.maximum(
+            (values != values).sum(axis=1), n_rows // 4
+        )
+        rows = xp.argsort(-values, axis=1)[:, ::-1]
+        features = xp.broadcast_to(xp.arange(len(values), dtype=np.int32)[:, None], values.shape)
+        values = xp.take_along_axis(values, rows, axis=1)
+        yield features.reshape(-1), values.reshape(-1), rows.reshape(-1), zero_rests
+
+
+def _sparse_block(backend: Backend, table: SparseTable) -> _Block:
+    xp, (n_rows, n_features) = backend.xp, table.shape
+    indptr, features, values = map(backend.to_device, (table.indptr, table.indices, table.data))
+    rows = _rows_of_entries(backend, indptr, len(values)).astype(np.int32)
+    values = comparable(backend, values[None])[0] if len(values) else values
+    if table.absent == 0:
+        # One more entry stands for a feature's absent zeros, so that they get a cell.
+        counts = xp.bincount(features, minlength=n_features) if len(rows) else xp.zeros(n_features)
+        gaps = xp.flatnonzero(counts < n_rows).astype(features.dtype)
+        features = xp.concatenate([features, gaps])
+        values = xp.concatenate([values, xp.zeros(len(gaps), values.dtype)])
+        rows = xp.concatenate([rows, xp.zeros(len(gaps), np.int32)])
+    order = xp.argsort(-values)[::-1]
+    keys = features[order].astype(np.int64) << 32
+    keys |= xp.arange(len(keys))
+    keys.sort()
+    order = order[keys & 0xFFFFFFFF]
+    return features[order], values[order], rows[order], xp.full(n_features, table.absent == 0)
+
+
+def _number_cells(backend: Backend, block: _Block, first: int) -> tuple[Array, ...]:
+    """Return the block's rows, cells, offsets, rest and floors, with cells counted from `first`."""
+    xp, (features, values, rows, zero_rests) = backend.xp, block
+    present = values == values
+    is_new = present.copy()
+    is_new[1:] &= (values[1:] != values[:-1]) | (features[1:] != features[:-1])
+    n_seen = xp.concatenate([xp.zeros(1, np.int32), xp.cumsum(is_new, dtype=np.int32)])
+    each = xp.arange(len(zero_rests) + 1, dtype=np.int32)
+    offsets = n_seen[xp.searchsorted(features, each.astype(features.dtype))] + each
+    cells = n_seen[1:] + features.astype(np.int32, copy=False)
+    floors = xp.empty(int(backend.to_host(offsets[-1])))
+    floors[cells] = values + 0.0  # Turns -0 into 0.
+    floors[offsets[:-1]] = np.nan
+    is_rest = xp.where(zero_rests[features], values == 0, ~present)
+    rest, zeros = offsets[:-1].copy(), xp.flatnonzero(is_rest & is_new)
+    rest[features[zeros]] = cells[zeros]
+    listed = xp.flatnonzero(~is_rest)
+    rows = rows[listed].astype(np.int32, copy=False)
+    return rows, cells[listed] + first, offsets[:-1] + first, rest + first, floors
+
+
+def sort_entries(backend: Backend, table: Table) -> Entries:
+    """Give each distinct value of each feature a cell."""
+    xp, parts, n_cells = backend.xp, [], 0
+    is_sparse = isinstance(table, SparseTable)
+    for block in [_sparse_block(backend, table)] if is_sparse else _dense_blocks(backend, table):
+        parts.append(_number_cells(backend, block, n_cells))
+        n_cells += len(parts[-1][-1])
+    none = xp.zeros(0, np.int32)
+    parts.append((none, none, xp.full(1, n_cells, np.int32), none, xp.full(1, np.nan)))
+    return Entries(table.shape[0], *(xp.concatenate(arrays) for arrays in zip(*parts, strict=True)))
