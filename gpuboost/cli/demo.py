@@ -1,0 +1,47 @@
+"""`gpuboost demo`."""
+
+import time
+from typing import Any
+
+from sklearn.datasets import load_digits
+
+from gpuboost.cli.console import say
+from gpuboost.cli.evaluate import score
+from gpuboost.cli.problem import open_device
+from gpuboost.cli.settings import Settings
+from gpuboost.data.holdout import hold_out
+from gpuboost.data.matrix import DMatrix
+from gpuboost.training import train
+
+_ROUNDS = 40
+_TEST_FRACTION = 0.25
+
+
+def run(given: dict[str, Any]) -> dict[str, Any]:
+    settings = Settings(given)
+    backend, device = open_device(settings)
+    data = DMatrix(*load_digits(return_X_y=True))
+    rest, test = hold_out(data, _TEST_FRACTION, seed=0, stratify=True)
+    say("data", f"{data.num_row():,} handwritten digits of 8 × 8 pixels (UCI, from scikit-learn)")
+    params = {"objective": "multi:softprob", "num_class": 10, "max_depth": 4} | settings.params
+    if backend.is_gpu:
+        say("compiling", "the kernels, unless they are in CuPy's cache")
+        train(params, rest, 1)
+    started = time.perf_counter()
+    booster = train(params, rest, _ROUNDS)
+    seconds, n_trees = time.perf_counter() - started, booster.model.forest.n_trees
+    say("trained", f"{n_trees} trees on {rest.num_row():,} rows in {seconds:.2f} s")
+    scores = score(booster, test)
+    accuracy = 1 - scores["merror"]
+    say(
+        "score",
+        f"accuracy {accuracy:.1%}, log loss {scores['mlogloss']:.3f} on {test.num_row()} test rows",
+    )
+    say("next", "gpuboost train FILE.csv --target COLUMN --model model.json")
+    return {
+        "device": device,
+        "seconds": seconds,
+        "trees": n_trees,
+        "accuracy": accuracy,
+        "scores": scores,
+    }

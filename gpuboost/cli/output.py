@@ -1,0 +1,102 @@
+"""Writes rows of results batch by batch, to a file that appears only once it is whole."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gpuboost.booster import Booster
+from gpuboost.cli.sheets import ATTRIBUTE, Habits
+from gpuboost.cli.task import task_of
+from gpuboost.files import replacing
+
+ENDINGS = (".csv", ".tsv", ".parquet", ".csv.gz", ".tsv.gz")
+# Objectives whose own predictions are not probabilities, and the one with their link.
+_WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
+
+
+def _defused(values: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if values.type not in (pa.string(), pa.large_string(), pa.string_view(), pa.binary()):
+        return values
+    values = values.cast(pa.string())
+    is_number = pc.match_substring_regex(values, r"^[-+][0-9]+(\.[0-9]+)?$")
+    return pc.if_else(
+        is_number, values, pc.replace_substring_regex(values, r"^(\s*[-=+@]|[\t\r])", r"'\1")
+    )
+
+
+@contextmanager
+def writing(path: str) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+    """Yield a function that appends columns of equal length, by name."""
+    name, writers, schemas = Path(path).name.lower(), [], []
+
+    def append(columns: Mapping[str, Any]) -> None:
+        table = pa.table(dict(columns))
+        if not name.endswith(".parquet"):
+            names = _defused(pa.array(table.column_names)).to_pylist()
+            table = pa.table(list(map(_defused, table.columns)), names)
+        if not writers:
+            schemas.append(table.schema)
+            writers.append(stack.enter_context(open_writer(table.schema)))
+        writers[0].write_table(table.cast(schemas[0]))
+
+    def open_writer(schema: pa.Schema) -> Any:
+        codec = "gzip" if name.endswith(".gz") else None
+        sink = stack.enter_context(pa.output_stream(str(temporary), compression=codec))
+        if name.endswith(".parquet"):
+            from pyarrow.parquet import ParquetWriter
+
+            return ParquetWriter(sink, schema)
+        delimiter = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
+        options = pyarrow.csv.WriteOptions(delimiter=delimiter)
+        return pyarrow.csv.CSVWriter(sink, schema, write_options=options)
+
+    with replacing(path) as temporary, ExitStack() as stack:
+        yield append
+
+
+def with_probabilities(objective: str) -> str:
+    return _WITH_PROBABILITIES.get(objective, objective)
+
+
+def output_names(booster: Booster) -> list[Any]:
+    """Return what tells a model's outputs apart: classes, levels, targets or positions."""
+    model, params = booster.model, booster.params
+    targets = Habits.from_text(booster.attr(ATTRIBUTE)).roles.get("target", [])
+    classes = [] if model.classes is None else model.classes.tolist()
+    for names in (targets, classes, params.quantile_alpha, params.expectile_alpha):
+        if len(names) == model.n_outputs:
+            return list(names)
+    return list(range(model.n_outputs))
+
+
+def prediction_columns(
+    booster: Booster, values: np.ndarray, are_margins: bool = False
+) -> dict[str, Any]:
+    """Name a booster's predictions. A classifier's are its class, then each class's probability."""
+    objective, classes = booster.params.objective, booster.model.classes
+    task = task_of(objective)
+    if are_margins or not (task == "multiclass" or (task == "binary" and values.ndim == 1)):
+        if values.ndim == 1:
+            return {"prediction": values}
+        return {f"prediction_{name}": values[:, i] for i, name in enumerate(output_names(booster))}
+    chances = np.column_stack([1 - values, values]) if values.ndim == 1 else values
+    labels = list(range(chances.shape[1])) if classes is None else classes.tolist()
+    columns = {"prediction": pa.array(labels).take(chances.argmax(axis=1))}
+    if objective != "binary:hinge":
+        columns |= {f"probability_{label}": chances[:, i] for i, label in enumerate(labels)}
+    return columns
+
+
+def beside(kept: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+    for name in kept.keys() & results.keys():
+        raise ValueError(f"Column {name!r} cannot be kept, since a result has that name.")
+    return {**kept, **results}

@@ -1,0 +1,31 @@
+"""`gpuboost predict`."""
+
+import time
+from typing import Any
+
+from gpuboost.cli.console import listing, say
+from gpuboost.cli.output import ENDINGS, beside, prediction_columns, with_probabilities, writing
+from gpuboost.cli.settings import check_outputs
+from gpuboost.cli.trained import Trained
+
+
+def run(given: dict[str, Any]) -> dict[str, Any]:
+    started, trained = time.perf_counter(), Trained(given)
+    booster, settings = trained.booster, trained.settings
+    settings.require("data", "output")
+    check_outputs([(settings.output, ENDINGS)], trained.inputs)
+    booster.set_param("objective", with_probabilities(booster.params.objective))
+    n_rows, as_margin = 0, bool(settings.output_margin)
+    with writing(settings.output) as append:
+        for data, kept in trained.batches(booster.model.n_outputs):
+            values = booster.predict(data, output_margin=as_margin)
+            columns = beside(kept, prediction_columns(booster, values, as_margin))
+            append(columns)
+            n_rows += data.num_row()
+    say("wrote", f"{n_rows:,} rows of {listing(list(columns))} to {settings.output}")
+    return {
+        "output": settings.output,
+        "rows": n_rows,
+        "columns": list(columns),
+        "seconds": time.perf_counter() - started,
+    }

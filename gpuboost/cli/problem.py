@@ -1,0 +1,78 @@
+"""The data and task of a fit, read and described in the same way for train and cv."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends import choose_backend
+from gpuboost.backends.protocol import Backend
+from gpuboost.cli.arguments import UsageError
+from gpuboost.cli.console import listing, say
+from gpuboost.cli.settings import Settings
+from gpuboost.cli.sheets import Habits, read_training
+from gpuboost.cli.task import Task, check_labels, infer_task
+from gpuboost.data.matrix import DMatrix
+from gpuboost.data.schema import Schema
+from gpuboost.params import resolve_params
+
+
+@dataclass(frozen=True)
+class Problem:
+    data: DMatrix
+    task: Task
+    habits: Habits
+    order: np.ndarray | None = None  # Each row's position in the files, if they were rearranged.
+
+
+def open_device(settings: Settings) -> tuple[Backend, dict[str, str]]:
+    """Fails before any file is read if the device cannot be had."""
+    backend, reason = choose_backend(settings.params.get("device", "auto"))
+    say("device", f"{backend.name}: {reason}")
+    return backend, {"name": backend.name, "reason": reason}
+
+
+def count_rounds(settings: Settings, stops_early: bool) -> int:
+    if settings.early_stopping_rounds < 0 or (settings.rounds is not None and settings.rounds < 1):
+        raise UsageError("--rounds must be at least 1, and --early-stopping-rounds at least 0.")
+    return settings.rounds or (1000 if stops_early else 100)
+
+
+def read_problem(paths: Sequence[Path], settings: Settings) -> Problem:
+    sheet, habits = read_training(paths, settings)
+    task = infer_task(sheet.roles, settings)
+    data = sheet.to_matrix(task.classes)
+    with sheet.locating():
+        check_labels(data, resolve_params(task.params))
+    return Problem(data, task, habits, sheet.order)
+
+
+def _columns_by_type(schema: Schema) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for feature, name in enumerate(schema.feature_names or ()):
+        kind = "categories" if schema.categorical[feature] else "numbers"
+        found.setdefault("dates" if feature in schema.times else kind, []).append(name)
+    return found
+
+
+def describe(problem: Problem, paths: Sequence[Path]) -> dict[str, Any]:
+    """Print what was inferred, and return it."""
+    data, task = problem.data, problem.task
+    say("data", f"{data.num_row():,} rows, {data.num_col():,} features from {listing(paths, 3)}")
+    columns = _columns_by_type(data.schema)
+    sizes = {data.schema.name_of(f): len(values) for f, values in data.schema.categories.items()}
+    for kind, names in columns.items():
+        say(kind, listing([f"{n} ({sizes[n]:,})" if n in sizes else n for n in names], 20))
+    for role, names in problem.habits.roles.items():
+        say(role, listing(names))
+    say("task", str(task))
+    return {
+        "rows": data.num_row(),
+        "features": data.num_col(),
+        "columns": columns | problem.habits.roles,
+        "task": task.name,
+        "objective": task.params["objective"],
+        "classes": None if task.classes is None else task.classes.tolist(),
+    }

@@ -1,0 +1,126 @@
+"""The run record: what a training run did, in enough detail to do it again."""
+
+import hashlib
+import json
+import os
+import platform
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from gpuboost import __version__
+from gpuboost.backends import DeviceError
+from gpuboost.callback import TrainingCallback
+from gpuboost.cli.settings import Settings, read_layer
+
+FORMAT = 1
+# These say where results go or how fast they come, and never change the model.
+_INCIDENTAL_OPTIONS = (
+    "model",
+    "report",
+    "config",
+    "repeat",
+    "checkpoint",
+    "checkpoint_seconds",
+    "resume",
+    "cache",
+)
+_INCIDENTAL_PARAMS = ("device", "nthread", "verbosity", "memory_limit")
+_PACKAGES = ("numpy", "scipy", "pyarrow", "cupy", "cupy-cuda12x", "cupy-cuda13x", "nvidia-ml-py")
+
+
+def record_path(model: str) -> Path:
+    return Path(model).expanduser().with_suffix(".run.json")
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def versions() -> dict[str, str]:
+    found = {"gpuboost": __version__, "python": platform.python_version()}
+    for name in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def hardware(backend: Any) -> dict[str, Any]:
+    found = {"system": f"{platform.system()} {platform.machine()}", "gpu": None, "driver": None}
+    if backend.is_gpu:
+        from gpuboost.backends.cuda import load_runtime, nvml
+
+        found["gpu"] = load_runtime().properties(backend.device.index)["name"].decode()
+        with suppress(DeviceError):
+            found["driver"] = nvml.survey().driver
+    return found
+
+
+def peak_host_bytes() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+class GpuPeak(TrainingCallback):
+    """The size of the memory pool, which only grows until the fit releases it."""
+
+    can_lag = True
+
+    def __init__(self, backend: Any) -> None:
+        self.backend = backend
+        self.bytes: int | None = None
+
+    def after_training(self, model: Any) -> Any:
+        self.measure()
+        return model
+
+    def measure(self) -> None:
+        if self.backend.is_gpu:
+            with self.backend.activate():
+                size = self.backend.xp.get_default_memory_pool().total_bytes()
+            self.bytes = max(size, self.bytes or 0)
+
+
+def repeatable(
+    settings: Settings, files: dict[str, Sequence[Path]], folder: Path
+) -> dict[str, Any]:
+    """Return the options and parameters, with the files' paths as seen from `folder`."""
+    options = {k: v for k, v in settings.given.items() if k not in _INCIDENTAL_OPTIONS}
+    for name, paths in files.items():
+        if paths:
+            options[name] = [os.path.relpath(path.resolve(), folder.resolve()) for path in paths]
+    return options | {
+        "params": {k: v for k, v in settings.params.items() if k not in _INCIDENTAL_PARAMS}
+    }
+
+
+def identity(settings: Settings, digests: dict[str, list[str]]) -> dict[str, Any]:
+    """Return all that the rounds of a model depend on."""
+    found = repeatable(settings, {}, Path())
+    found.pop("rounds", None)
+    return found.pop("params") | found | digests | {"version": __version__}
+
+
+def read_record(given: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return a record, and its settings as a layer."""
+    path = Path(given).expanduser()
+    try:
+        record = json.loads(path.read_bytes())
+        is_complete = record["format"] == FORMAT and record["sha256"]["model"]
+        settings = dict(record["settings"])
+    except (ValueError, KeyError, TypeError):
+        is_complete = False
+    if not is_complete:
+        raise ValueError(f"{path} is not a run record; train writes one as MODEL.run.json.")
+    layer = read_layer(settings, path)
+    # A record may come from someone else, and must not choose which files are written.
+    return record, {k: v for k, v in layer.items() if k not in (*_INCIDENTAL_OPTIONS, "output")}
