@@ -18,7 +18,7 @@ from gpuboost.data.binned import Binned
 from gpuboost.data.cuts import comparable
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.schema import Schema
-from gpuboost.data.sparse import SparseTable, _rows_of_entries
+from gpuboost.data.sparse import SparseTable, rows_of_entries
 from gpuboost.data.table import Table, read_whole
 from gpuboost.model.model import Linear, Model
 from gpuboost.params import Params
@@ -69,7 +69,7 @@ def _columns(backend: Backend, table: Table, source: _Rows, schema: Schema) -> C
         keys.sort()
         sizes = xp.diff(xp.searchsorted(keys, xp.arange(n_features + 1) << 32))
         keys &= 0xFFFFFFFF
-        rows = _rows_of_entries(backend, source[0], len(table.data)).astype(np.int32)
+        rows = rows_of_entries(backend, source[0], len(table.data)).astype(np.int32)
         parts.append((sizes, rows[keys], source[2][keys]))
     elif isinstance(table, SparseTable):
         parts.append((xp.zeros(n_features, np.int64), source[1], source[2]))

@@ -16,8 +16,8 @@ from gpuboost.backends.state import Array
 from gpuboost.data.schema import TIME_KINDS
 from gpuboost.data.table import float_type
 
-TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_TYPE_BY_KIND = {"b": "i", "i": "int", "u": "int", "f": "float"}
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+TYPE_BY_KIND = {"b": "i", "i": "int", "u": "int", "f": "float"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -81,13 +81,13 @@ def as_array(data: Any) -> Array:
 def from_array(values: Array) -> Column:
     """Read a 1-D NumPy or CuPy array."""
     dtype = values.dtype
-    if dtype.kind in _TYPE_BY_KIND:
+    if dtype.kind in TYPE_BY_KIND:
         if not dtype.isnative or dtype.itemsize > 8:
             values = values.astype(float_type(dtype))
-        return Column(values, _TYPE_BY_KIND[dtype.kind])
+        return Column(values, TYPE_BY_KIND[dtype.kind])
     if dtype.kind in "Mm":
         unit = np.datetime_data(dtype)[0]
-        if unit not in TICKS_A_SECOND:
+        if unit not in _TICKS_A_SECOND:
             unit = "ns" if unit in ("ps", "fs", "as") else "s"
         ticks = values.astype(f"{dtype.kind}8[{unit}]", copy=False).view(np.int64)
         kind = "datetime" if dtype.kind == "M" else "duration"
@@ -99,7 +99,7 @@ def from_array(values: Array) -> Column:
 
 def from_ticks(ticks: Array, is_null: Array, unit: str, time_kind: str) -> Column:
     """Read integer times. An instant gives the same seconds in every unit."""
-    rate, home = TICKS_A_SECOND[unit], home_of(ticks)
+    rate, home = _TICKS_A_SECOND[unit], home_of(ticks)
     with home.activate():
         whole = ticks // rate
         seconds = home.xp.where(is_null, np.nan, whole + (ticks - whole * rate) / rate)

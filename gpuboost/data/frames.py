@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuboost.backends import adopt
 from gpuboost.data.columns import (
+    TYPE_BY_KIND,
     Column,
     as_array,
     from_array,
@@ -160,12 +161,9 @@ def _open_pandas(frame: Any) -> Frame:
             len(distinct) == 1
             and np.may_share_memory(frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy())
         )
-        # A missing marker is compared at each column's own precision.
-        if is_cheap and len({float_type(dtype) for dtype in distinct if dtype.kind == "f"}) < 2:
-            types = {dtype: from_array(np.empty(0, dtype)).feature_type for dtype in distinct}
+        if is_cheap:
             common = dtypes[0] if len(distinct) == 1 else float_type(*distinct)
-            if common == np.float32 or np.dtype(np.float32) not in distinct:
-                block = frame.to_numpy(common), [types[dtype] for dtype in dtypes]
+            block = frame.to_numpy(common), [TYPE_BY_KIND[dtype.kind] for dtype in dtypes]
 
     def fetch(positions: Sequence[int]) -> list[Any]:
         columns = [series for _, series in frame.items()]
@@ -196,7 +194,7 @@ def _read_pandas(series: Any) -> Column:
         codes, distinct = pd.factorize(array)
     except TypeError:  # The cells cannot be hashed, and this says what they hold.
         return from_objects(array.tolist())
-    if not len(distinct) and dtype == object:
+    if not len(distinct) and isinstance(dtype, np.dtype):
         return from_objects([None] * len(codes))
     return from_codes(codes, np.asarray(distinct, object).tolist(), is_declared=False)
 
@@ -294,7 +292,7 @@ def _read_cudf(series: Any) -> Column:
         values = series.astype(float_type(plain)).to_cupy(na_value=np.nan)
     else:
         values = series.to_cupy()
-    return from_array(np.empty(0, plain))._replace(values=adopt(values))
+    return Column(adopt(values), TYPE_BY_KIND[plain.kind])
 
 
 _READERS: dict[str, Callable[[Any], Column]] = {

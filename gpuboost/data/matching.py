@@ -12,7 +12,7 @@ from gpuboost.backends.state import Array
 from gpuboost.data.columns import seconds_of
 from gpuboost.data.schema import Schema, check_category_count, refuse_repeats
 from gpuboost.data.sparse import SparseTable
-from gpuboost.data.table import DenseTable, FrameTable, Table, blank, float_type
+from gpuboost.data.table import Table, blank, float_type
 
 _TIME_PARSERS: dict[str | None, Any] = {
     "datetime": datetime.fromisoformat,
@@ -46,7 +46,7 @@ class MatchedTable:
     picks: np.ndarray  # The source's column for each feature.
     recodings: dict[int, Recoding]
     missing: float = np.nan  # A marker that the source does not know of,
-    unmarked: frozenset[int] = frozenset()  # and the features that it does not apply to.
+    unmarked: frozenset[int] = frozenset()  # and the features, beside recoded ones, it spares.
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -61,12 +61,14 @@ class MatchedTable:
         special = self.unmarked.union(self.recodings)
         slots = [(at, f) for at, f in enumerate(features.tolist()) if f in special]
         dtypes = {recoding.results.dtype for recoding in self.recodings.values()}
-        for given in self.source.batches(backend, self.picks[features]):
+        picks = self.picks[features]
+        is_whole = len(picks) == self.source.shape[1] and (picks == np.arange(len(picks))).all()
+        for given in self.source.batches(backend, None if is_whole else picks):
             batch = blank(backend, given, self.missing)
             if slots:
                 batch = batch.astype(float_type(given.dtype, *dtypes), copy=batch is given)
             for at, feature in slots:
-                values = (given if feature in self.unmarked else batch)[:, at]
+                values = given[:, at]
                 recoding = self.recodings.get(feature)
                 batch[:, at] = values if recoding is None else recoding.apply(backend, values)
             yield batch
@@ -113,45 +115,54 @@ def conform(table: Table, own: Schema, schema: Schema, validate: bool = True) ->
 
     Returns `table` itself if nothing has to change.
     """
+    if own.width_is_open and own.n_features != schema.n_features and isinstance(table, SparseTable):
+        table, own = table.with_width(schema.n_features), _as_wide_as(own, schema)
     picks = match_columns(own.feature_names, own.n_features, schema, validate)
+    if own.from_sparse and schema.absent_is_missing and own.missing != 0:
+        table = table if own.absent_is_missing else _with_absent_missing(table)
+    # Data that names no marker takes the model's.
     missing = np.nan if own.missing_is_given or own.missing == own.missing else schema.missing
-    if (
-        own.from_sparse
-        and schema.absent_is_missing
-        and not (own.absent_is_missing or own.missing == 0)
-    ):
-        table = _with_absent_missing(table)
-    if missing == missing and isinstance(table, SparseTable):
-        table, missing = table.with_missing(missing), np.nan
+    if missing == missing:
+        table = _with_marker(table, own, missing)
 
     features = {*schema.categories, *schema.times}
-    if own.categories or own.times:
-        sources = range(own.n_features) if picks is None else picks
-        features.update(
-            f for f, at in enumerate(sources) if at in own.categories or at in own.times
-        )
-    recodings, unmarked = {}, set()
+    if special := {*own.categories, *own.times}:
+        features |= special if picks is None else {f for f, at in enumerate(picks) if at in special}
+    recodings = {}
     for feature in sorted(features):
-        source = feature if picks is None else picks[feature]
-        pair = _Pair(table, own, source, schema, feature, missing)
+        pair = _Pair(table, own, feature if picks is None else picks[feature], schema, feature)
         if (recoding := pair.recoding(validate)) is not None:
             recodings[feature] = recoding
-        if source in own.categories or source in own.times:
-            unmarked.add(feature)
-    if missing == missing and isinstance(table, DenseTable):
-        table, missing = replace(table, missing=missing), np.nan
-    elif missing == missing and isinstance(table, FrameTable):
-        is_plain = (
-            at not in own.categories and at not in own.times for at in range(own.n_features)
-        )
-        markers = [missing if p else old for p, old in zip(is_plain, table.markers, strict=True)]
-        table, missing = replace(table, markers=markers), np.nan
-    if picks is None and not recodings and missing != missing:
+    if picks is None and not recodings:
         return table
     order = np.arange(schema.n_features) if picks is None else np.array(picks)
     if isinstance(table, SparseTable) and not recodings:
         return table.with_columns(order)
-    return MatchedTable(table, order, recodings, missing, frozenset(unmarked))
+    return MatchedTable(table, order, recodings)
+
+
+def _as_wide_as(own: Schema, schema: Schema) -> Schema:
+    kept = tuple(feature for feature in own.features_with_nan if feature < schema.n_features)
+    return replace(
+        own,
+        n_features=schema.n_features,
+        feature_names=None,
+        feature_types=None,
+        features_with_nan=kept,
+    )
+
+
+def _with_marker(table: Table, own: Schema, missing: float) -> Table:
+    """Read a number as missing, among the numbers and the categories but not the codes or times."""
+    if isinstance(table, SparseTable):
+        return table.with_missing(missing)
+    recodings = {}
+    for feature, values in own.categories.items():
+        if feature not in own.times and (is_marker := values == missing).any():
+            codes = np.where(is_marker, np.nan, np.arange(len(values)))
+            recodings[feature] = Recoding(None, np.append(codes, np.nan).astype(np.float32))
+    unmarked = frozenset([*own.categories, *own.times])
+    return MatchedTable(table, np.arange(own.n_features), recodings, missing, unmarked)
 
 
 def _with_absent_missing(table: Table) -> Table:
@@ -172,7 +183,6 @@ class _Pair:
     source: int
     schema: Schema
     feature: int
-    missing: float
 
     def recoding(self, validate: bool) -> Recoding | None:
         own, schema = self.own, self.schema
@@ -193,7 +203,7 @@ class _Pair:
         if known is None:
             return self._of_codes(self.values_like(None))
         if len(given) <= len(known) and given.tolist() == known[: len(given)].tolist():
-            return None if self.missing != self.missing else self._of_codes(range(len(given)))
+            return None
         codes = schema.codes_of(self.feature)
         return self._of_codes([codes.get(value, np.nan) for value in self.values_like(known)])
 
@@ -220,8 +230,6 @@ class _Pair:
 
     def _of_codes(self, results: Sequence[float]) -> Recoding | None:
         table = np.array([*results, np.nan], np.float64)
-        if self.missing == self.missing and self.source not in self.own.times:
-            table[:-1][self.own.categories[self.source] == self.missing] = np.nan
         if np.array_equal(table[:-1], np.arange(len(results))):
             return None
         is_codes = self.feature in self.schema.categories
@@ -279,7 +287,12 @@ def _spellings(texts: np.ndarray) -> dict[float, str]:
 
 def widen(schema: Schema, own: Schema) -> Schema:
     """Return a model's schema with the categories that further training data brings."""
+    if own.width_is_open and own.n_features < schema.n_features:
+        own = _as_wide_as(own, schema)
     picks = match_columns(own.feature_names, own.n_features, schema)
+    if new_nan := _features_with_nan(own, picks).difference(schema.features_with_nan):
+        with_nan = sorted(new_nan.union(schema.features_with_nan))
+        schema = replace(schema, features_with_nan=tuple(with_nan))
     widened = {}
     for feature, known in schema.categories.items():
         source = feature if picks is None else picks[feature]
@@ -292,6 +305,11 @@ def widen(schema: Schema, own: Schema) -> Schema:
             check_category_count(schema.name_of(feature), len(known) + len(new))
             widened[feature] = np.concatenate([known, new]) if len(known) else new
     return replace(schema, categories=schema.categories | widened) if widened else schema
+
+
+def _features_with_nan(own: Schema, picks: list[int] | None) -> set[int]:
+    found = set(own.features_with_nan)
+    return found if picks is None else {f for f, at in enumerate(picks) if at in found}
 
 
 def merge_schemas(schemas: Sequence[Schema]) -> Schema:
@@ -312,10 +330,16 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
                 f"{part.n_features} and part 0 has {first.n_features}"
                 + (f", and only one of them has {min(odd)!r}." if odd else ".")
             ) from None
-    merged = replace(first, from_sparse=any(part.from_sparse for part in schemas))
+    merged = replace(
+        first,
+        from_sparse=any(part.from_sparse for part in schemas),
+        features_with_nan=tuple(sorted(set().union(*(_features_with_nan(*p) for p in parts)))),
+    )
     if all(part.feature_types is None for part in schemas):
         return merged
-    types, categories, times, plain_text = [], {}, {}, set()
+    types, categories = [], {}
+    times: dict[int, str] = {}
+    plain_text: set[int] = set()
     for feature in range(first.n_features):
         places = [(part, feature if picks is None else picks[feature]) for part, picks in parts]
         # A part where a column is all missing may not know its type; `conform` checks that.
@@ -323,7 +347,7 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
         types.append("c" if "c" in kinds else kinds.pop() if len(kinds) == 1 else "float")
         if lists := [part.categories[at] for part, at in places if at in part.categories]:
             categories[feature] = _merge_categories(first.name_of(feature), lists)
-        times.update({feature: part.times[at] for part, at in places if at in part.times})
+        times.update((feature, part.times[at]) for part, at in places if at in part.times)
         plain_text.update(feature for part, at in places if at in part.plain_text)
     return replace(
         merged,

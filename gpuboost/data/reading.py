@@ -11,9 +11,9 @@ from gpuboost.backends import CPU, home_of
 from gpuboost.data.arrays import open_data
 from gpuboost.data.columns import Column
 from gpuboost.data.frames import Frame, library_of
-from gpuboost.data.matching import conform, match_columns, merge_schemas, widen
+from gpuboost.data.matching import MatchedTable, conform, match_columns, merge_schemas, widen
 from gpuboost.data.schema import MAX_CATEGORIES, Schema, check_category_count
-from gpuboost.data.sparse import is_sparse, read_sparse
+from gpuboost.data.sparse import SparseTable, is_sparse, read_sparse
 from gpuboost.data.table import DenseTable, FrameTable, Table
 
 __all__ = ["conform", "merge_schemas", "read_like", "read_table", "widen"]
@@ -42,12 +42,13 @@ def read_table(
         names if feature_names is None else list(feature_names),
         None if feature_types is None else list(feature_types),
         missing=marker,
-        from_sparse=is_sparse(data),
         missing_is_given=missing is not None,
     )
+    if isinstance(source, SparseTable):
+        return source, replace(_sparse(schema, data), features_with_nan=source.columns_with_nan())
     if not isinstance(source, Frame):
         return source, schema
-    if source.block is not None:
+    if source.block is not None and _suits_blocks(marker):
         values, types = source.block
         types = schema.feature_types or types
         return DenseTable(values, marker), replace(schema, feature_types=types)
@@ -72,19 +73,25 @@ def read_like(
         return DenseTable(data, marker)
     source = _open(_as_record(data, schema), marker)
     if not isinstance(source, Frame):
-        match_columns(None, source.shape[1], schema)
-        own = Schema(
-            schema.n_features, missing=marker, from_sparse=is_sparse(data), missing_is_given=True
-        )
-        return conform(source, own, schema, validate)
+        own = Schema(source.shape[1], missing=marker, missing_is_given=True)
+        return conform(source, _sparse(own, data) if is_sparse(data) else own, schema, validate)
     picks = match_columns(source.names, source.width, schema, validate)
     own = Schema(schema.n_features, missing=marker, missing_is_given=True)
-    if source.block is not None and not schema.times:
-        values = source.block[0]
-        if picks is None:
-            return conform(DenseTable(values, marker), own, schema, validate)
+    if source.block is not None and _suits_blocks(marker) and not schema.times:
+        table: Table = DenseTable(source.block[0], marker)
+        table = table if picks is None else MatchedTable(table, np.array(picks), {})
+        return conform(table, own, schema, validate)
     columns = source.read(range(source.width) if picks is None else picks)
     return conform(*_join(columns, own), schema, validate)
+
+
+def _sparse(schema: Schema, matrix: Any) -> Schema:
+    return replace(schema, from_sparse=True, width_is_open=getattr(matrix, "width_is_open", False))
+
+
+def _suits_blocks(marker: float) -> bool:
+    """Whether a marker matches the same values after float32 columns are widened."""
+    return marker != marker or (abs(marker) < 1e38 and float(np.float32(marker)) == marker)
 
 
 def _checked_marker(missing: Any) -> float:
@@ -105,7 +112,7 @@ def _open(data: Any, missing: float) -> Frame | Table:
 
 
 def _as_record(data: Any, schema: Schema) -> Any:
-    """A pandas Series is a row, as `frame.iloc[0]` gives it, unless it is the model's one column."""
+    """A pandas Series is a row, like `frame.iloc[0]`, unless it is the model's one column."""
     if library_of(type(data)) != "pandas" or data.ndim != 1 or not hasattr(data, "to_dict"):
         return data
     if schema.n_features == 1 and (schema.feature_names or [None])[0] not in data.index:

@@ -26,10 +26,12 @@ class Schema:
     missing: float = np.nan  # A number that means missing, beside NaN.
     absent_is_missing: bool = False  # How an entry that a sparse matrix leaves out is read.
     from_sparse: bool = False
+    features_with_nan: tuple[int, ...] = ()  # Of sparse data: those that store a missing value.
     times: dict[int, str] = field(default_factory=dict)  # The features that are read as seconds.
-    # These two matter only when data meets a model, and are not saved.
+    # The rest matter only when data meets a model, and are not saved.
     plain_text: frozenset[int] = frozenset()  # Features whose codes no category type declared.
     missing_is_given: bool = False
+    width_is_open: bool = False  # Any number of empty columns may follow, as in a LIBSVM file.
 
     def __post_init__(self) -> None:
         check_width(self.n_features)
@@ -48,9 +50,9 @@ class Schema:
         refuse_repeats(names or [])
         if unknown := set(types or ()).difference(FEATURE_TYPES):
             raise ValueError(f"feature_types must be among {FEATURE_TYPES}, not {min(unknown)!r}.")
-        for feature in (*self.categories, *self.times):
-            if not 0 <= feature < self.n_features:
-                raise ValueError(f"Feature {feature} is outside the {self.n_features} columns.")
+        for feature in (*self.categories, *self.times, *self.features_with_nan):
+            if not isinstance(feature, int | np.integer) or not 0 <= feature < self.n_features:
+                raise ValueError(f"Feature {feature!r} is outside the {self.n_features} columns.")
         for feature in self.categories:
             if types is None or types[feature] != "c":
                 raise ValueError(
@@ -87,6 +89,7 @@ class Schema:
             "missing": repr(float(self.missing)),  # JSON has no NaN.
             "absent_is_missing": self.absent_is_missing,
             "from_sparse": self.from_sparse,
+            "features_with_nan": list(self.features_with_nan),
         }
 
     @staticmethod
@@ -102,6 +105,7 @@ class Schema:
             missing=float(_entry(content, "missing", str)),
             absent_is_missing=_entry(content, "absent_is_missing", bool),
             from_sparse=_entry(content, "from_sparse", bool),
+            features_with_nan=tuple(_entry(content, "features_with_nan", list)),
         )
         if any(kind not in TIME_KINDS for kind in schema.times.values()):
             raise ValueError(f"'times' must be among {TIME_KINDS}.")

@@ -36,6 +36,18 @@ class SparseTable:
     def home(self) -> Backend:
         return home_of(self.data)
 
+    def columns_with_nan(self) -> tuple[int, ...]:
+        """Return the columns that store a missing value."""
+        home = self.home
+        with home.activate():
+            indices = self.indices[home.xp.isnan(self.data)]
+            return tuple(home.to_host(home.xp.unique(indices)).tolist()) if len(indices) else ()
+
+    def with_width(self, width: int) -> "SparseTable":
+        if width < self.shape[1]:
+            return self.with_columns(np.arange(width))
+        return replace(self, shape=(self.shape[0], width))
+
     def with_missing(self, missing: float) -> "SparseTable":
         """Return the table with this number read as missing, whether it is stored or not."""
         if missing != missing:
@@ -51,7 +63,7 @@ class SparseTable:
             slots = self._slot_finder(home, distinct)(self.indices)
             kept = home.xp.flatnonzero(slots >= 0)
             indices = home.to_device(firsts.astype(self.indices.dtype))[slots[kept]]
-            rows = _rows_of_entries(home, self.indptr, len(self.data))[kept]
+            rows = rows_of_entries(home, self.indptr, len(self.data))[kept]
             order = home.xp.argsort(rows * len(columns) + indices)
             return replace(
                 self,
@@ -76,7 +88,7 @@ class SparseTable:
             height = rows.stop - rows.start
             ends = backend.to_device(self.indptr[rows.start : rows.stop + 1]) - start
             slots = backend.to_device(self.indices[start:stop])
-            cells = _rows_of_entries(backend, ends, stop - start) * width
+            cells = rows_of_entries(backend, ends, stop - start) * width
             if columns is None:
                 cells += slots
             else:  # Entries of other columns all land in one spare cell.
@@ -110,7 +122,7 @@ class SparseTable:
         indptr = home.xp.zeros(len(rows) + 1, np.int64)
         indptr[1:] = home.xp.cumsum(self.indptr[picked + 1] - starts)
         count = int(home.to_host(indptr[-1]))
-        shifts = (starts - indptr[:-1])[_rows_of_entries(home, indptr, count)]
+        shifts = (starts - indptr[:-1])[rows_of_entries(home, indptr, count)]
         entries = home.xp.arange(count) + shifts
         return replace(
             self,
@@ -127,7 +139,8 @@ class SparseTable:
             )
 
 
-def _rows_of_entries(backend: Backend, indptr: Array, n_entries: int) -> Array:
+def rows_of_entries(backend: Backend, indptr: Array, n_entries: int) -> Array:
+    """Return the row of each entry, as int64. `indptr` starts at 0."""
     if backend.is_gpu:  # CuPy's repeat takes its counts from the host.
         entries = backend.xp.arange(n_entries, dtype=indptr.dtype)
         return backend.xp.searchsorted(indptr[1:], entries, "right")
