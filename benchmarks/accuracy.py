@@ -66,9 +66,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
-    print(
-        "| Table | Metric | gpuboost | XGBoost | Worse by | Tolerance |\n|---|---|---|---|---|---|"
-    )
+    print("| Table | Metric | gpuboost | XGBoost | Worse by | Tolerance |\n" + "|---" * 6 + "|")
     gaps, failed = [], []
     for entry, ours, theirs, gap in compare(options.folder, options.device):
         name, tolerance = entry["name"], entry["tolerance_percent"]

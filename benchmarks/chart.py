@@ -1,4 +1,4 @@
-"""Draws the ratios that benchmarks wrote with --json: `python -m benchmarks.chart IN... OUT.png`."""
+"""Draws the ratios in files written with --json: `python -m benchmarks.chart IN... OUT.png`."""
 
 import json
 import sys

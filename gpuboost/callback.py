@@ -15,7 +15,9 @@ from gpuboost.progress import describe_scores, print_line
 EvalsLog = dict[str, dict[str, list[Any]]]
 
 # What the names of custom metrics say about their direction; scikit-learn's follow these.
-_BETTER_HIGHER = ("_score", "accuracy", "auc", "f1", "precision", "recall", "r2", "gini", "kappa")
+_BETTER_HIGHER = """
+    accuracy auc corr dcg explained_variance f1 fbeta gini jaccard kappa precision r2 recall
+""".split()
 _BETTER_LOWER = ("brier", "loss", "err", "deviance", "mse", "msle", "mae", "mape", "nll")
 
 

@@ -132,7 +132,7 @@ LINEAR = Scope("booster gblinear", lambda params: params.booster == "gblinear")
 APPROX = Scope("tree_method approx", lambda params: params.tree_method == "approx")
 RANKING = _for_objectives("rank:")
 AFT = _for_loss("survival:aft", "aft-nloglik")
-ONE_LABEL = _for_objectives("binary:logi", "reg:logistic", "reg:squarederror", "reg:gamma")
+ONE_LABEL = _for_objectives("binary:logi", "reg:logistic", "reg:squarederror")
 
 
 def _param(default: Any, kind: Kind, doc: str, scope: Scope | None = None, alias: str = "") -> Any:
@@ -312,6 +312,8 @@ def read_params(given: Given | None) -> dict[str, Any]:
 
 def resolve_params(values: Mapping[str, Any]) -> Params:
     """Complete the result of `read_params` with the defaults that depend on other parameters."""
+    if values.get("num_class", 0) > 1:
+        values = {"objective": "multi:softmax", **values}
     resolved = dict(values)
     if resolved.get("booster") == "gblinear":
         resolved = {"learning_rate": 0.5, "reg_lambda": 0.0} | resolved
@@ -324,10 +326,12 @@ def resolve_params(values: Mapping[str, Any]) -> Params:
     return Params(**resolved, given=frozenset(values))
 
 
-def refuse_idle_params(params: Params) -> None:
+def refuse_idle_params(params: Params, has_custom_objective: bool = False) -> None:
     """Raise if a parameter is away from its default where it can have no effect."""
     for name in sorted(params.given):
         entry, value = PARAMETERS[name], getattr(params, name)
         scope = entry.metadata["scope"]
         if scope and value != entry.default and not scope.holds(params):
             raise ValueError(f"{name}={value!r} has no effect here: it needs {scope.wording}.")
+        if scope is ONE_LABEL and value != entry.default and has_custom_objective:
+            raise ValueError(f"{name} has no effect on a custom objective; weigh the rows in it.")

@@ -1,6 +1,7 @@
 """What the linear booster's stages share. kernels/linear.cu describes the same layouts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Sweep:
     host_order: np.ndarray  # int32 (n_visits)
     order: Array  # The same on the device.
     waves: list[slice]
+    cache: list[Any] = field(default_factory=list)  # What a backend derives from each wave once.
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,7 +43,7 @@ class Trainer:
     ) -> None:
         if not isinstance(data, DMatrix):
             raise TypeError(f"dtrain must be a DMatrix, not {type(data).__name__}.")
-        refuse_idle_params(params)
+        refuse_idle_params(params, is_custom and not scores_only)
         self.params, self.is_custom = params, is_custom
         self.objective = make_objective(params)
         self.metrics = make_metrics(self.objective)

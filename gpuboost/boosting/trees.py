@@ -55,7 +55,10 @@ class TreeLearner:
         self.params, self.models, self.train = params, models, train
         self.backend = backend = train.targets[0].backend
         schema, n_outputs, data = models[0].schema, models[0].n_outputs, train.data
-        rules = make_rules(backend, params, schema, n_outputs, _mean_weight(train.targets[0]))
+        mean_weight = _mean_weight(train.targets[0])
+        if params.objective.startswith("rank:"):  # These losses divide weights by their mean.
+            mean_weight = 1.0
+        rules = make_rules(backend, params, schema, n_outputs, mean_weight)
         if models[0].forest.n_trees and models[0].forest.leaf_size != rules.leaf_size:
             raise ValueError("multi_strategy cannot change once a model has trees.")
         self.sampler = Sampler(params, train.targets, data.info.feature_weights)

@@ -73,7 +73,7 @@ def find_cuts(
     sample = table if isinstance(table, DenseTable) and not is_sampled else table.take(rows)
     masses = None if weight is None else sample_masses(backend, weight, rows, collective)
 
-    thresholds: dict[int, np.ndarray] = {}
+    neighbours: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     few_values: dict[int, np.ndarray] = {}
     numeric = np.flatnonzero(~categorical)
     for block in spans(len(numeric), _SORT_CELLS // max(min(sum(counts), _SAMPLE_ROWS), 1)):
@@ -84,11 +84,16 @@ def find_cuts(
             if above is None:
                 few_values[feature] = below
             else:
-                thresholds[feature] = midpoints(below, above)
+                neighbours[feature] = below, above
     if is_sampled and few_values:
         _add_strays(backend, table, weight, few_values, n_bins, collective)
-    for feature, values in few_values.items():
-        thresholds[feature] = midpoints(values[:-1], values[1:])
+    neighbours |= {feature: (values[:-1], values[1:]) for feature, values in few_values.items()}
+    thresholds: dict[int, np.ndarray] = {}
+    if neighbours:
+        belows, aboves = zip(*neighbours.values(), strict=True)
+        joined = midpoints(np.concatenate(belows), np.concatenate(aboves))
+        parts = np.split(joined, np.cumsum([len(below) for below in belows[:-1]], dtype=int))
+        thresholds.update(zip(neighbours, parts, strict=True))
     whole = table if is_sampled else sample  # The same rows, but perhaps quicker to read.
     for feature, count in count_categories(backend, whole, schema, collective).items():
         thresholds[feature] = np.arange(count + 1.0)
@@ -157,7 +162,8 @@ def _summarise(
             at += count
         else:
             below, above = next(neighbours)
-            yield np.unique(below), np.unique(above)
+            is_new = np.append(True, below[1:] > below[:-1])
+            yield below[is_new], above[is_new]
 
 
 def quantile_places(

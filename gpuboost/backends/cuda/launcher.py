@@ -45,7 +45,7 @@ class Launcher:
             run(grid, block, packed, shared)
 
     def blocks_for(self, n_items: int, n_grids: int = 1) -> int:
-        """Return the blocks of THREADS that fill the GPU, for each of `n_grids` grid-stride loops."""
+        """Return the blocks of THREADS that fill the GPU, shared by `n_grids` strided loops."""
         filling = self.device.n_multiprocessors * _BLOCKS_A_MULTIPROCESSOR
         return min(-(-n_items // THREADS), -(-filling // max(n_grids, 1)))
 

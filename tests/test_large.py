@@ -1,0 +1,44 @@
+"""Offsets past 2^31."""
+
+import numpy as np
+import pytest
+
+import gpuboost as gb
+from gpuboost.backends.state import Histograms, Level, Page
+from gpuboost.data.cuts import cuts_from_thresholds
+from tests.conftest import IS_EMULATED
+from tests.test_histogram import plant
+
+N_ROWS, N_FEATURES = 40_000_000, 128
+
+
+def test_the_last_rows_of_a_page_of_5_billion_cells(cuda):
+    """The emulator maps zeros lazily, so only the rows that are touched cost anything."""
+    xp, at = cuda.xp, N_ROWS - 50
+    x = np.random.default_rng(0).integers(1, 4, size=(50, N_FEATURES)).astype(np.float32)
+    cuts = cuts_from_thresholds([np.arange(1.0, 4)] * N_FEATURES, np.zeros(N_FEATURES, bool))
+    bins, shapes = cuda.make_bins(cuts), ((N_ROWS, N_FEATURES), (N_FEATURES, N_ROWS))
+    page = Page(0, N_ROWS, (*(xp.zeros(each, np.uint8) for each in shapes), xp.zeros(0, np.uint16)))
+    cuda.bin_rows(bins, cuda.to_device(x), page, at)
+    np.testing.assert_array_equal(cuda.decode_rows(bins, page, at, N_ROWS).get(), x)
+    np.testing.assert_array_equal(page.arrays[1][:, at:].get(), x.T + 1)
+
+    trees, units = plant(cuda, np.ones((50, 2)), N_FEATURES)
+    level, rows = Level(1, 1, 2, subtracts=True), cuda.track_rows(trees, Page(0, 50, ()), 3, True)
+    listing = rows.listing(trees, level).fields
+    listing["rows"][0] = xp.arange(at, N_ROWS)
+    listing["pairs"][...], listing["ends"][0, 1] = 1, 50
+    built = xp.zeros((1, 1, 1, cuts.n_cells, 2), np.int64)
+    columns = cuda.select_columns(trees, bins, None, True)
+    cuda.build_histograms(trees, bins, page, rows, columns, Histograms(level, 0, built))
+    counts = np.bincount((x.astype(int) + 1 + cuts.offsets[:-1]).ravel(), minlength=cuts.n_cells)
+    np.testing.assert_array_equal(built.get()[0, 0, 0, :, 1] * units[1], counts)
+
+
+if not IS_EMULATED:
+
+    def test_signal_in_the_last_rows_is_learnt(cuda):
+        x, y = cuda.xp.zeros((N_ROWS // 2, N_FEATURES), np.uint8), cuda.xp.zeros(N_ROWS // 2)
+        x[-20:, -1] = y[-20:] = 1
+        booster = gb.train({"eta": 1, "lambda": 0}, gb.QuantileDMatrix(x, y), 1)
+        assert booster.inplace_predict(x)[-21:-19].get() == pytest.approx([0, 1], abs=1e-6)
