@@ -120,7 +120,7 @@ def _find_start(rows: list[_Row], width: int, numeric: frozenset[int], spelling:
         return 1 + sum(map(bool, row.cells[1:]))
 
     top = rows[:_MOST_TITLE_ROWS]
-    fullest = min(max(map(n_filled, top)), len(used | {0}))
+    fullest = min(max(map(n_filled, top)), len(used | {0}), width)
     first_full = next(index for index, row in enumerate(top) if n_filled(row) >= fullest)
     if is_header(first_full) is not False:
         return first_full

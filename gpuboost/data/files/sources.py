@@ -20,6 +20,7 @@ from charset_normalizer import from_bytes
 Pattern = str | os.PathLike[str]
 
 _PARQUET = (".parquet", ".parq", ".pq")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _ENCODING_SAMPLE_BYTES = 1 << 18
 _LIBSVM_LINE = re.compile(
     rb"[-+.\deE]+(:[-+.\deE]+)?(\s+qid:\d+)?(\s+\d+:[-+.\w]+)+\s*(#.*)?", re.ASCII
@@ -95,10 +96,11 @@ def find_encoding(path: Path) -> str:
             pass
         while sample[-1:] > b"\x7f" and (rest := stream.read(2)):  # End on a whole character.
             sample += rest
-    match = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if match is None:
+    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10)
+    if not matches:
         raise ValueError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; set --encoding.")
-    return match.encoding
+    # The library ranks by likeness to prose, and would read some valid UTF-8 as Windows-1252.
+    return min((match.encoding for match in matches), key=_ENCODINGS.index)
 
 
 @contextmanager

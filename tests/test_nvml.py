@@ -1,0 +1,125 @@
+"""Choosing and describing GPUs, against a stand-in for NVML."""
+
+import json
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from gpuboost.backends import cuda as cuda_package
+from gpuboost.backends import select_backend
+from gpuboost.backends.cuda import nvml
+from gpuboost.cli import info, main
+
+
+def uuid_of(number):
+    """As the emulator gives it to CUDA's device `number - 1`."""
+    return bytes([number] * 16)
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Set `gpus` to (number, free GiB or None, capability), in NVML's order."""
+    state = SimpleNamespace(gpus=[], sessions=0, cuda=13000, failure=None)
+
+    def start():
+        if state.failure:
+            raise pynvml.NVMLError(state.failure)
+        state.sessions += 1
+
+    def stop():
+        state.sessions -= 1
+
+    def memory(gpu):
+        if gpu[1] is None:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return SimpleNamespace(total=80 << 30, free=gpu[1] << 30)
+
+    def uuid(gpu):
+        return "GPU-" + "-".join(f"{gpu[0]:02x}" * size for size in (4, 2, 2, 2, 6))
+
+    for name, function in {
+        "nvmlInit": start,
+        "nvmlShutdown": stop,
+        "nvmlSystemGetDriverVersion": lambda: "580.1",
+        "nvmlSystemGetCudaDriverVersion": lambda: state.cuda,
+        "nvmlDeviceGetCount": lambda: len(state.gpus),
+        "nvmlDeviceGetHandleByIndex": lambda index: state.gpus[index],
+        "nvmlDeviceGetName": lambda gpu: f"Card {gpu[0]}",
+        "nvmlDeviceGetUUID": uuid,
+        "nvmlDeviceGetMemoryInfo": memory,
+        "nvmlDeviceGetCudaComputeCapability": lambda gpu: gpu[2],
+    }.items():
+        monkeypatch.setattr(pynvml, name, function)
+    return state
+
+
+def test_the_freest_visible_gpu_is_found_by_uuid(machine):
+    machine.gpus = [(1, 79, (9, 0)), (2, 10, (9, 0)), (3, 40, (9, 0))]
+    assert nvml.freest_device([uuid_of(3), uuid_of(2)]) == 0
+    assert nvml.freest_device([uuid_of(2), uuid_of(3)]) == 1
+    assert machine.sessions == 0
+
+
+def test_old_unknown_and_unmeasured_gpus_come_last(machine):
+    machine.gpus = [(1, 79, (6, 1)), (2, None, (9, 0)), (3, 1, (7, 5))]
+    assert nvml.freest_device([uuid_of(n) for n in (1, 2, 9, 3)]) == 3
+    machine.failure = pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
+    assert nvml.freest_device([uuid_of(1), uuid_of(3)]) == 0
+
+
+def test_auto_picks_the_freest_gpu(machine, emulated):
+    machine.gpus, emulated.n_devices = [(2, 70, (9, 0)), (1, 5, (9, 0))], 2
+    cuda_package._freest.cache_clear()
+    try:
+        assert select_backend("auto").name == "cuda:1"
+    finally:
+        cuda_package._freest.cache_clear()
+
+
+@pytest.fixture
+def report(capsys):
+    def report():
+        assert main(["info", "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return report
+
+
+def test_info_describes_gpus_and_compiles_kernels(machine, emulated, report, monkeypatch):
+    machine.gpus = [(5, 70, (9, 0)), (1, 5, (7, 5))]
+    monkeypatch.setattr(info, "versions", lambda: {"cupy-cuda13x": "14.3"})
+    loaded, device = [], select_backend("cuda").device
+    monkeypatch.setattr(device, "load", lambda source, name: loaded.append(name))
+    found = report()
+    assert [(gpu["name"], gpu["device"], gpu["free_bytes"]) for gpu in found["gpus"]] == [
+        ("Card 5", None, 70 << 30),
+        ("Card 1", "cuda:0", 5 << 30),
+    ]
+    assert (found["driver"], found["cuda"], found["problems"]) == ("580.1", "13.0", [])
+    assert found["kernels"] == f"all {len(list(info.KERNELS.glob('*.cu')))} files compile"
+    assert len(loaded) == len(list(info.KERNELS.glob("*.cu")))
+
+    def fail(source, name):
+        raise RuntimeError("libnvrtc.so not found")
+
+    monkeypatch.setattr(device, "load", fail)
+    (problem,) = report()["problems"]
+    assert "libnvrtc.so not found" in problem and "[ctk]" in problem
+
+
+@pytest.mark.parametrize(
+    ("cuda", "builds", "failure", "remedy"),
+    [
+        (12040, [], None, 'pip install "cupy-cuda12x[ctk]"'),
+        (12040, ["cupy-cuda13x"], None, 'uninstall cupy-cuda13x; pip install "cupy-cuda12x[ctk]"'),
+        (13010, ["cupy-cuda12x", "cupy-cuda13x"], None, "Several builds"),
+        (11080, ["cupy-cuda12x"], None, "525 or newer"),
+        (0, ["cupy-cuda13x"], pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, "reboot"),
+        (0, ["cupy-cuda13x"], pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, "--gpus all"),
+    ],
+)
+def test_info_gives_the_remedy(machine, report, monkeypatch, cuda, builds, failure, remedy):
+    machine.cuda, machine.failure = cuda, failure
+    monkeypatch.setattr(info, "versions", lambda: dict.fromkeys(builds, "14.3"))
+    assert remedy in report()["problems"][0]
