@@ -11,9 +11,9 @@ from gpuboost.data.frames import Frame, frame_of_array, open_frame
 from gpuboost.data.sparse import is_sparse
 
 
-def open_data(data: Any, name: str) -> Frame | Array:
+def open_data(data: Any, name: str, by_value: bool = False) -> Frame | Array:
     """Return an array of real numbers of any shape, or else the columns to read."""
-    frame = open_frame(data)
+    frame = open_frame(data, by_value)
     if frame is not None:
         return frame
     try:

@@ -18,6 +18,7 @@ from gpuboost.data.table import float_type
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 TYPE_BY_KIND = {"b": "i", "i": "int", "u": "int", "f": "float"}
+_PLAIN_TYPES = {float, int, bool, type(None), np.float64, np.float32}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -37,13 +38,23 @@ class Column(NamedTuple):
         numbers = np.append(self.categories.astype(np.float64), np.nan)
         return Column(look_up(numbers, self.values), "float", time_kind=self.time_kind)
 
+    def as_categories(self) -> "Column":
+        """Return a host column of integers as codes, which stay exact where floats would not."""
+        categories, codes = np.unique(self.values, return_inverse=True)
+        return Column(codes, "c", categories)
+
     def keeping(self, codes: np.ndarray) -> "Column":
         """Return the column with these categories, in this order. The others become missing."""
         assert self.categories is not None
-        new_codes = np.full(len(self.categories) + 1, -1, np.int16 if len(codes) < 2**15 else "i4")
+        new_codes = np.full(len(self.categories) + 1, -1, code_type(len(codes)))
         new_codes[codes] = np.arange(len(codes))
         values = look_up(new_codes, self.values)
         return self._replace(values=values, categories=self.categories[codes])
+
+
+def code_type(n_categories: int) -> type:
+    """Narrow codes let a batch stay float32."""
+    return np.int16 if n_categories < 2**15 else np.int32
 
 
 def look_up(entries: np.ndarray, codes: Array) -> Array:
@@ -60,9 +71,9 @@ def as_array(data: Any) -> Array:
     if isinstance(data, np.ma.MaskedArray):
         plain = np.asarray(data.data)
         if plain.dtype.kind in "biuf":
-            gap = float_type(plain.dtype).type(np.nan)
-            return np.where(np.ma.getmaskarray(data), gap, plain)
-        gap = np.array("NaT", plain.dtype) if plain.dtype.kind in "Mm" else None
+            gap: Any = float_type(plain.dtype).type(np.nan)
+        else:
+            gap = np.array("NaT", plain.dtype) if plain.dtype.kind in "Mm" else None
         return np.where(np.ma.getmaskarray(data), gap, plain)
     if isinstance(data, np.ndarray):
         return np.asarray(data)
@@ -109,14 +120,15 @@ def from_ticks(ticks: Array, is_null: Array, unit: str, time_kind: str) -> Colum
 def from_objects(items: Sequence[Any]) -> Column:
     """Read Python values: numbers, or times of one kind, or else text."""
     types = set(map(type, items))
-    if types <= {float, int, bool, type(None)}:
-        kind = "i" if types == {bool} else "int" if types == {int} else "float"
-        return Column(np.array(items, np.float64), kind)
+    if types == {int} and (whole := np.array(items)).dtype.kind in "iu":
+        return Column(whole, "int")
+    if types <= _PLAIN_TYPES:
+        return Column(np.array(items, np.float64), "i" if types == {bool} else "float")
     for each in types:
         _kind_of(each)
     codes: dict[Any, int] = {}
     found = [codes.setdefault(item, len(codes)) for item in items]
-    return from_codes(np.array(found, np.int32), list(codes), is_declared=False)
+    return from_codes(np.array(found, code_type(len(codes))), list(codes), is_declared=False)
 
 
 def from_codes(codes: Array, distinct: list[Any], is_declared: bool) -> Column:
@@ -145,7 +157,7 @@ def from_codes(codes: Array, distinct: list[Any], is_declared: bool) -> Column:
 
 
 @cache
-def _kind_of(kind: type) -> str:
+def _kind_of(kind: Any) -> str:
     if kind.__name__ in ("NoneType", "NAType", "NaTType"):
         return "null"
     if issubclass(kind, date | np.datetime64) or kind.__name__ == "Period":

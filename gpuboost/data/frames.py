@@ -7,6 +7,7 @@ codes nor device arrays. It opens lazy frames and those of every other library.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,12 @@ from gpuboost.data.columns import (
     from_objects,
     from_ticks,
 )
-from gpuboost.data.table import float_type
+from gpuboost.data.sparse import SparseTable, join_sparse_columns
+from gpuboost.data.table import DenseTable, float_type
 
 _ARRAY_LIBRARIES = ("numpy", "cupy", "torch", "jax", "jaxlib", "builtins")
 _SMALL_CELLS = 1 << 16
+_FEW_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,8 @@ class Frame:
     width: int
     fetch: Callable[[Sequence[int]], Iterable[Any]]  # Positions to the library's own columns.
     reader: Callable[[Any], Column]
-    # All columns as one array of numbers, with their feature types, where that costs nothing.
-    block: tuple[np.ndarray, list[str]] | None = None
+    # All columns as one table, with their feature types, where that is the cheaper way to read.
+    block: tuple[DenseTable | SparseTable, list[str]] | None = None
 
     def name_of(self, position: int) -> str:
         return self.names[position] if self.names else f"f{position}"
@@ -58,17 +61,20 @@ class Frame:
 
 
 @cache
-def library_of(kind: type) -> str:
+def library_of(kind: Any) -> str:
     """Return the package that a class comes from, or the frame library that it extends."""
     packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
     return next((name for name in packages if name in _READERS), packages[0])
 
 
-def open_frame(data: Any) -> Frame | None:
-    """Return None for what is not a frame, a series, a record or a list of records."""
+def open_frame(data: Any, by_value: bool = False) -> Frame | None:
+    """Return None for what is not a frame, a series, a record or a list of records.
+
+    `by_value` allows a faster reading of a few rows, which does not keep their columns' types.
+    """
     library = library_of(type(data))
     if library == "pandas" and data.ndim == 2:
-        return _open_pandas(data)
+        return _open_pandas(data, by_value)
     if library == "cudf" and data.ndim == 2:
         labels = list(data.columns)
         return _frame(labels, lambda at: data[labels[at]], _read_cudf)
@@ -152,18 +158,33 @@ def _open_through_narwhals(data: Any) -> Frame | None:
     return None
 
 
-def _open_pandas(frame: Any) -> Frame:
-    names, dtypes = _names(frame.columns.tolist()), frame.dtypes.tolist()
-    distinct, block = set(dtypes), None
-    if names and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in distinct):
-        # Taking a column from pandas costs more than converting a small frame whole.
-        is_cheap = len(frame) * len(names) <= _SMALL_CELLS or (
-            len(distinct) == 1
-            and np.may_share_memory(frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy())
-        )
-        if is_cheap:
-            common = dtypes[0] if len(distinct) == 1 else float_type(*distinct)
-            block = frame.to_numpy(common), [TYPE_BY_KIND[dtype.kind] for dtype in dtypes]
+def _pandas_block(frame: Any) -> tuple[DenseTable | SparseTable, list[str]] | None:
+    dtypes = frame.dtypes.tolist()
+    if not dtypes or any(dtype.kind not in "biuf" for dtype in dtypes):
+        return None
+    distinct, types = set(dtypes), [TYPE_BY_KIND[dtype.kind] for dtype in dtypes]
+    fills = [getattr(dtype, "fill_value", None) for dtype in distinct]
+    if all(isinstance(fill, Real | np.bool_) for fill in fills):
+        absent = np.unique(np.array(fills, np.float64))
+        if len(absent) == 1 and (absent[0] == 0 or np.isnan(absent[0])):
+            arrays = [series.array for _, series in frame.items()]
+            return join_sparse_columns(arrays, float(absent[0])), types
+    if not all(isinstance(dtype, np.dtype) for dtype in distinct):
+        return None
+    # Taking a column from pandas costs more than converting a small frame whole.
+    if len(frame) * len(dtypes) <= _SMALL_CELLS or (
+        len(distinct) == 1
+        and np.may_share_memory(frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy())
+    ):
+        common = dtypes[0] if len(distinct) == 1 else float_type(*distinct)
+        return DenseTable(frame.to_numpy(common)), types
+    return None
+
+
+def _open_pandas(frame: Any, by_value: bool) -> Frame:
+    names, block = _names(frame.columns.tolist()), _pandas_block(frame)
+    if by_value and block is None and len(frame) <= _FEW_ROWS:
+        return _frame(names, frame.to_numpy(object).T.tolist().__getitem__, from_objects)
 
     def fetch(positions: Sequence[int]) -> list[Any]:
         columns = [series for _, series in frame.items()]

@@ -133,12 +133,17 @@ def conform(table: Table, own: Schema, schema: Schema, validate: bool = True) ->
         pair = _Pair(table, own, feature if picks is None else picks[feature], schema, feature)
         if (recoding := pair.recoding(validate)) is not None:
             recodings[feature] = recoding
-    if picks is None and not recodings:
+    if not recodings:
+        return pick_columns(table, picks)
+    return MatchedTable(table, np.array(picks or range(schema.n_features)), recodings)
+
+
+def pick_columns(table: Table, picks: list[int] | None) -> Table:
+    if picks is None:
         return table
-    order = np.arange(schema.n_features) if picks is None else np.array(picks)
-    if isinstance(table, SparseTable) and not recodings:
-        return table.with_columns(order)
-    return MatchedTable(table, order, recodings)
+    if isinstance(table, SparseTable):
+        return table.with_columns(np.array(picks))
+    return MatchedTable(table, np.array(picks), {})
 
 
 def _as_wide_as(own: Schema, schema: Schema) -> Schema:

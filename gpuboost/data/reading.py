@@ -11,7 +11,7 @@ from gpuboost.backends import CPU, home_of
 from gpuboost.data.arrays import open_data
 from gpuboost.data.columns import Column
 from gpuboost.data.frames import Frame, library_of
-from gpuboost.data.matching import MatchedTable, conform, match_columns, merge_schemas, widen
+from gpuboost.data.matching import conform, match_columns, merge_schemas, pick_columns, widen
 from gpuboost.data.schema import MAX_CATEGORIES, Schema, check_category_count
 from gpuboost.data.sparse import SparseTable, is_sparse, read_sparse
 from gpuboost.data.table import DenseTable, FrameTable, Table
@@ -49,9 +49,9 @@ def read_table(
     if not isinstance(source, Frame):
         return source, schema
     if source.block is not None and _suits_blocks(marker):
-        values, types = source.block
+        table, types = source.block
         types = schema.feature_types or types
-        return DenseTable(values, marker), replace(schema, feature_types=types)
+        return table.with_missing(marker), replace(schema, feature_types=types)
     columns = [
         _for_training(column, schema, feature, enable_categorical)
         for feature, column in enumerate(source.read(range(width)))
@@ -71,18 +71,34 @@ def read_like(
         and not schema.categories
     ):
         return DenseTable(data, marker)
-    source = _open(_as_record(data, schema), marker)
+    knows_values = len(schema.categories) == np.count_nonzero(schema.categorical)
+    source = _open(_as_record(data, schema), marker, knows_values and _suits_blocks(marker))
     if not isinstance(source, Frame):
         own = Schema(source.shape[1], missing=marker, missing_is_given=True)
         return conform(source, _sparse(own, data) if is_sparse(data) else own, schema, validate)
     picks = match_columns(source.names, source.width, schema, validate)
     own = Schema(schema.n_features, missing=marker, missing_is_given=True)
-    if source.block is not None and _suits_blocks(marker) and not schema.times:
-        table: Table = DenseTable(source.block[0], marker)
-        table = table if picks is None else MatchedTable(table, np.array(picks), {})
+    if (
+        source.block is not None
+        and _suits_blocks(marker)
+        and not schema.times
+        and not schema.categories
+    ):
+        table = pick_columns(source.block[0].with_missing(marker), picks)
         return conform(table, own, schema, validate)
     columns = source.read(range(source.width) if picks is None else picks)
+    for feature, known in schema.categories.items():
+        if _needs_exact_match(columns[feature], known):
+            columns[feature] = columns[feature].as_categories()
     return conform(*_join(columns, own), schema, validate)
+
+
+def _needs_exact_match(column: Column, known: np.ndarray) -> bool:
+    """Whether plain integers are for categories that float64 may not tell apart."""
+    if known.dtype.kind not in "iu" or column.categories is not None:
+        return False
+    is_whole = isinstance(column.values, np.ndarray) and column.values.dtype.kind in "iu"
+    return is_whole and bool((np.abs(known) > 2**53).any())
 
 
 def _sparse(schema: Schema, matrix: Any) -> Schema:
@@ -100,10 +116,10 @@ def _checked_marker(missing: Any) -> float:
     return float(missing)
 
 
-def _open(data: Any, missing: float) -> Frame | Table:
+def _open(data: Any, missing: float, by_value: bool = False) -> Frame | Table:
     if is_sparse(data):
         return read_sparse(data, missing)
-    opened = open_data(data, "data")
+    opened = open_data(data, "data", by_value)
     if isinstance(opened, Frame):
         return opened
     if opened.ndim not in (1, 2):
@@ -115,7 +131,7 @@ def _as_record(data: Any, schema: Schema) -> Any:
     """A pandas Series is a row, like `frame.iloc[0]`, unless it is the model's one column."""
     if library_of(type(data)) != "pandas" or data.ndim != 1 or not hasattr(data, "to_dict"):
         return data
-    if schema.n_features == 1 and (schema.feature_names or [None])[0] not in data.index:
+    if schema.n_features == 1 and schema.name_of(0) not in data.index:
         return data
     if not data.index.is_unique:
         raise ValueError("A Series is read as one row, so the labels of its index must differ.")

@@ -107,7 +107,7 @@ class SparseTable:
             slots = np.full(self.shape[1], -1, np.int32)
             slots[distinct] = np.arange(len(distinct))
             return backend.to_device(slots).take
-        wanted = backend.to_device(np.append(distinct, self.shape[1]).astype(self.indices.dtype))
+        wanted = backend.to_device(np.append(distinct, [self.shape[1]]).astype(self.indices.dtype))
 
         def search(indices: Array) -> Array:
             places = backend.xp.searchsorted(wanted, indices)
@@ -173,6 +173,17 @@ def read_sparse(matrix: Any, missing: float) -> SparseTable:
     )
     table = SparseTable(csr.indptr, csr.indices, data, (n_rows, n_columns), 0.0, too_wide)
     return table.with_missing(missing)
+
+
+def join_sparse_columns(arrays: list[Any], absent: float) -> SparseTable:
+    """Read pandas SparseArrays that all have `absent` as their fill value."""
+    from scipy.sparse import csc_array
+
+    rows = [array.sp_index.to_int_index().indices for array in arrays]
+    data = np.concatenate([array.sp_values for array in arrays])
+    parts = data, np.concatenate(rows), np.cumsum([0, *map(len, rows)])
+    matrix = csc_array(parts, (len(arrays[0]), len(arrays)))
+    return replace(read_sparse(matrix, np.nan), absent=absent)
 
 
 def _checked_csr(matrix: Any) -> Any:

@@ -79,6 +79,9 @@ class DenseTable:
     def home(self) -> Backend:
         return home_of(self.values)
 
+    def with_missing(self, missing: float) -> "DenseTable":
+        return DenseTable(self.values, missing)
+
     def batches(self, backend: Backend, columns: np.ndarray | None = None) -> Iterator[Array]:
         values, dtype = self.values, float_type(self.values.dtype)
         width = values.shape[1] if columns is None else len(columns)
