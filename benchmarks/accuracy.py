@@ -71,7 +71,8 @@ def main() -> None:
     for entry, ours, theirs, gap in compare(options.folder, options.device):
         name, tolerance = entry["name"], entry["tolerance_percent"]
         print(
-            f"| {name} | {entry['metric']} | {ours:.5g} | {theirs:.5g} | {gap:+.2f}% | {tolerance}% |",
+            f"| {name} | {entry['metric']} | {ours:.5g} | {theirs:.5g} "
+            f"| {gap:+.2f}% | {tolerance}% |",
             flush=True,
         )
         gaps.append(gap)
