@@ -1,14 +1,16 @@
 """A table as pages of codes."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.cuda.binning import _WIDEST_WITH_COLUMNS, stride_for
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts, Page
+from gpuboost.data.paging import Cache, Paging, StoredPages
 from gpuboost.data.table import DenseTable, Table
 
 PAGE_ROWS = 1 << 27  # Bounds the lists of rows that histograms are built from.
@@ -29,6 +31,19 @@ class Binned:
     @property
     def shape(self) -> tuple[int, int]:
         return self.n_rows, self.cuts.n_features
+
+    @property
+    def device_bytes(self) -> int:
+        pages = self.pages.held if isinstance(self.pages, StoredPages) else self.pages
+        return sum(array.nbytes for page in pages for array in page.arrays)
+
+    def holding(self, share: float) -> "Binned":
+        """Return stored codes with a share of them on the device, while the result lives."""
+        assert isinstance(self.pages, StoredPages)
+        pages = self.pages.holding(share)
+        if len(pages.held) == len(pages.stored):
+            return replace(self, pages=list(pages.held), resident=True)
+        return replace(self, pages=pages)
 
     def _decoded(self) -> Iterator[tuple[int, Array]]:
         step = self.backend.batch_bytes // (8 * self.cuts.n_features)
@@ -54,18 +69,51 @@ class Binned:
         return self
 
 
-def bin_table(backend: Backend, table: Table, cuts: Cuts, page_rows: int = 0) -> Binned:
-    """Bin a table batch by batch, so that its floats are never all on the device."""
-    n_rows, bins = table.shape[0], backend.make_bins(cuts)
-    layout = spans(n_rows, page_rows or PAGE_ROWS)
-    lean = len(layout) > 2
-    pages = [backend.new_page(bins, rows.start, rows.stop - rows.start, lean) for rows in layout]
+def code_bytes(is_gpu: bool, n_codes: np.ndarray, lean: bool = True) -> int:
+    """Return a row's bytes in a page, from each feature's number of codes."""
+    n_wide = int((n_codes > 256).sum())
+    if not is_gpu:
+        return len(n_codes) * (2 if n_wide else 1)
+    stride = stride_for(len(n_codes) - n_wide)
+    has_columns = not lean and stride <= _WIDEST_WITH_COLUMNS
+    return stride + 2 * n_wide + has_columns * (len(n_codes) - n_wide)
+
+
+def is_lean(n_rows: int, page_rows: int = PAGE_ROWS) -> bool:
+    """Whether a table is so long that its codes go without the copies that only add speed."""
+    return n_rows > 2 * page_rows
+
+
+def _fill_pages(
+    backend: Backend, table: Table, bins: Any, page_rows: int, lean: bool
+) -> Iterator[Page]:
+    """Yield each page once it is full, so that a table's floats are never all on the device."""
     at = 0
     for batch in table.batches(backend):
         while len(batch):
-            page = pages[at // pages[0].n_rows]
+            if not at % page_rows:
+                page = backend.new_page(bins, at, min(page_rows, table.shape[0] - at), lean)
             room = page.first_row + page.n_rows - at
             backend.bin_rows(bins, batch[:room], page, at - page.first_row)
             at += min(room, len(batch))
+            if len(batch) >= room:
+                yield page
+                del page
             batch = batch[room:]
+
+
+def bin_table(backend: Backend, table: Table, cuts: Cuts, page_rows: int = 0) -> Binned:
+    """Bin a table into the device's memory."""
+    n_rows, bins, page_rows = table.shape[0], backend.make_bins(cuts), page_rows or PAGE_ROWS
+    pages = list(_fill_pages(backend, table, bins, page_rows, is_lean(n_rows, page_rows)))
     return Binned(backend, cuts, bins, pages, n_rows, table.home)
+
+
+def store_table(backend: Backend, table: Table, cuts: Cuts, paging: Paging, cache: Cache) -> Binned:
+    """Bin a table into pages that wait off the device."""
+    n_rows, bins = table.shape[0], backend.make_bins(cuts)
+    row_bytes = code_bytes(backend.is_gpu, cuts.n_codes)
+    page_rows = min(max(paging.page_bytes // row_bytes, 1), PAGE_ROWS)
+    pages = _fill_pages(backend, table, bins, page_rows, lean=True)
+    stored = cache.store(backend, pages, n_rows * row_bytes)
+    return Binned(backend, cuts, bins, stored, n_rows, table.home, resident=False)

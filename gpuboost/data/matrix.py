@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,18 +15,54 @@ from gpuboost.backends import CPU, select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts
 from gpuboost.collective import SOLO, Collective
-from gpuboost.data.binned import Binned, bin_table
+from gpuboost.data.batches import Reader, read_data
+from gpuboost.data.binned import Binned, bin_table, store_table
 from gpuboost.data.cuts import find_cuts
 from gpuboost.data.info import RowInfo
-from gpuboost.data.reading import conform, read_table
+from gpuboost.data.paging import Cache, Paging
+from gpuboost.data.reading import conform
 from gpuboost.data.schema import Schema
-from gpuboost.data.table import Table, read_whole
+from gpuboost.data.sparse import SparseTable
+from gpuboost.data.stream import DataIter
+from gpuboost.data.table import DenseTable, FrameTable, Table, read_whole
 from gpuboost.params import Params
+
+_FLOAT_FIELDS = (
+    "label",
+    "weight",
+    "base_margin",
+    "label_lower_bound",
+    "label_upper_bound",
+    "feature_weights",
+)
+
+
+class _KnownCuts(NamedTuple):
+    cuts: Cuts
+    max_bin: int
+    weight: Array | None
+    schema: Schema
+
+
+def _checked_field(field: str) -> str:
+    if field not in _FLOAT_FIELDS:
+        raise ValueError(f"field must be one of {', '.join(_FLOAT_FIELDS)}, not {field!r}.")
+    return field
+
+
+def cache_of(data: Any) -> Cache:
+    return Cache(data.cache_prefix, data.on_host) if isinstance(data, DataIter) else Cache()
+
+
+def refuse_column_split(mode: int) -> None:
+    if mode != 0:
+        raise ValueError(f"data_split_mode must be 0, not {mode!r}: data is split only by rows.")
 
 
 class DMatrix:
-    """Data for training or prediction. Keeps a copy of the values, and bins them when first used.
+    """Data for training or prediction. Keeps a copy of the values, and bins them for each fit.
 
+    A DataIter is kept in place of a copy, and read again whenever the values are needed.
     `silent` and `nthread` are accepted for XGBoost's sake; the `nthread` parameter of `train`
     limits threads.
     """
@@ -34,8 +71,10 @@ class DMatrix:
     schema: Schema
     info: RowInfo  # Replaced, never changed, so that its identity tells whether a cache is fresh.
     collective: Collective = SOLO  # Joins the workers that hold the other rows.
-    _binned: Binned | None = None
-    _binned_for: tuple[Any, ...] = ()
+    _cache = Cache()
+    _cuts: _KnownCuts | None = None
+    _codes: Callable[[], Binned | None] = staticmethod(lambda: None)
+    _codes_paging: Paging | None = None
 
     def __init__(
         self,
@@ -55,17 +94,12 @@ class DMatrix:
         label_upper_bound: Any = None,
         feature_weights: Any = None,
         enable_categorical: bool = True,
+        data_split_mode: int = 0,
     ) -> None:
-        in_file: dict[str, Any] = {}
-        if isinstance(data, str | os.PathLike):
-            from gpuboost.data.files import read_matrix_file
-
-            data, in_file = read_matrix_file(data)
-        table, self.schema = read_table(
-            data, missing, feature_names, feature_types, enable_categorical
-        )
-        self.table = table.snapshot()
-        self.info = RowInfo(*table.shape).updated(**in_file)
+        refuse_column_split(data_split_mode)
+        reader = Reader(missing, feature_names, feature_types, enable_categorical)
+        table, self.schema, self.info = read_data(data, reader)
+        self.table, self._cache = table.snapshot(), cache_of(data)
         self.set_info(
             label=label,
             weight=weight,
@@ -96,31 +130,61 @@ class DMatrix:
         )
         if table is self.table and np.array_equal(schema.categorical, self.schema.categorical):
             return self
-        return DMatrix.assemble(table, schema, self.info, self.collective)
+        matched = DMatrix.assemble(table, schema, self.info, self.collective)
+        matched._cache = self._cache
+        return matched
+
+    @property
+    def suits_bins(self) -> bool:
+        return not (isinstance(self.table, SparseTable) and self.table.too_wide_for_bins)
+
+    def cuts(self, backend: Backend, params: Params) -> Cuts:
+        """Return the matrix's own cuts, which stand until its weights or its schema change."""
+        known, weight, max_bin = self._cuts, self.info.row_weight, params.max_bin
+        is_same = known and known.weight is weight and known.schema is self.schema
+        if not (known and is_same and known.max_bin == max_bin):
+            cuts = find_cuts(backend, self.table, self.schema, weight, max_bin, self.collective)
+            known = self._cuts = _KnownCuts(cuts, max_bin, weight, self.schema)
+        return known.cuts
 
     def binned(self, backend: Backend, params: Params, cuts: Cuts | None = None) -> Binned:
         """Return the codes under the given cuts, or else under the matrix's own."""
-        purpose = (params.max_bin, self.info.weight, self.schema) if cuts is None else ()
-        known = self._binned
-        if cuts is None and known and self._binned_for:
-            max_bin, weight, schema = self._binned_for
-            if max_bin == params.max_bin and weight is self.info.weight and schema is self.schema:
-                cuts = known.cuts
-        if cuts is None:
-            cuts = find_cuts(
-                backend,
-                self.table,
-                self.schema,
-                self.info.row_weight,
-                params.max_bin,
-                self.collective,
-            )
-        if known and known.backend is backend and known.cuts.same_as(cuts):
-            self._binned_for = purpose or self._binned_for
+        cuts, known, paging = cuts or self.cuts(backend, params), self._codes(), params.paging
+        is_same = known and known.backend is backend and known.cuts.same_as(cuts)
+        if known and is_same and self._codes_paging == paging:
             return known
-        self._binned = known = None  # Free the old codes first.
-        self._binned, self._binned_for = bin_table(backend, self.table, cuts), purpose
-        return self._binned
+        vars(self).pop("_codes", None)  # Free the old codes first.
+        del known
+        if paging is None:
+            return self._remember(bin_table(backend, self.table, cuts), paging)
+        stored = store_table(backend, self.table, cuts, paging, self._cache)
+        return self._remember(stored.holding(paging.held_share), paging)
+
+    def _remember(self, codes: Binned, paging: Paging | None) -> Binned:
+        """A GPU bins quickly and has little memory, so its codes last only as long as their fit."""
+        self._codes = weakref.ref(codes) if codes.backend.is_gpu else lambda: codes
+        self._codes_paging = paging
+        return codes
+
+    def binned_bytes(self, backend: Backend) -> int:
+        """Return the bytes of this matrix's codes that are already on a device."""
+        found = {id(each): each for each in (self.table, self._codes())}.values()
+        return sum(b.device_bytes for b in found if isinstance(b, Binned) and b.backend is backend)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not isinstance(self.table, DenseTable | FrameTable | SparseTable):
+            raise TypeError(
+                "Only a DMatrix that holds its values can be pickled, not one made from bins or "
+                "from an iterator. Pickle the data, and build the matrix where it is needed."
+            )
+        # `replace` leaves out what a table has cached, such as its device.
+        return {"table": replace(self.table), "schema": self.schema, "info": self.info}
+
+    def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
+        raise NotImplementedError(
+            "XGBoost's binary format for matrices is not supported. Keep the data as Parquet, "
+            "which DMatrix and ParquetIter read, or pickle the matrix."
+        )
 
     def num_row(self) -> int:
         return self.table.shape[0]
@@ -129,24 +193,44 @@ class DMatrix:
         return self.table.shape[1]
 
     def num_nonmissing(self) -> int:
-        home = self.table.home
+        """Count the values that are not missing; of sparse data, only those that are stored."""
+        table, home = self.table, self.table.home
         with home.activate():
-            return sum(int(home.to_host((b == b).sum())) for b in self.table.batches(home))
+            arrays = [table.data] if isinstance(table, SparseTable) else table.batches(home)
+            return sum(int(home.to_host((array == array).sum())) for array in arrays)
 
     def get_data(self) -> Any:
-        """Return the values that are not missing as a SciPy CSR matrix."""
+        """Return the values that are not missing as a SciPy CSR matrix. Sparse data stays so."""
         from scipy.sparse import csr_matrix
 
-        values = read_whole(self.table, CPU)
+        table = self.table
+        with table.home.activate():
+            if isinstance(table, SparseTable):
+                values, columns, ends = map(CPU.to_host, (table.data, table.indices, table.indptr))
+                kept = np.flatnonzero(values == values)
+                return csr_matrix(
+                    (values[kept], columns[kept], kept.searchsorted(ends)), table.shape
+                )
+            values = read_whole(table, CPU)
         present = np.nonzero(values == values)
         return csr_matrix((values[present], present), shape=values.shape)
 
     def get_quantile_cut(self) -> tuple[np.ndarray, np.ndarray]:
         """Return (offsets, values): feature f's bins begin at values[offsets[f]:offsets[f + 1]]."""
-        backend = self._binned.backend if self._binned else select_backend("auto", self.table.home)
+        if not self.suits_bins:
+            raise ValueError("Very wide sparse data is trained on from its entries, without cuts.")
+        backend = select_backend("auto", self.table.home, quiet=True)
         with backend.activate():
-            cuts = (self._binned or self.binned(backend, Params())).cuts
+            cuts = self.cuts(
+                backend, Params(max_bin=self._cuts.max_bin) if self._cuts else Params()
+            )
         return cuts.offsets - np.arange(len(cuts.offsets)), cuts.floors[~np.isnan(cuts.floors)]
+
+    def get_categories(self, export_to_arrow: bool = False) -> Any:
+        """Return the values behind the category codes. `to_arrow` works whatever the argument."""
+        from gpuboost.model.tables import Categories
+
+        return Categories(self.schema)
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> DMatrix:
         """Return the given rows."""
@@ -167,6 +251,16 @@ class DMatrix:
             self.feature_types = feature_types
 
     def set_float_info(self, field: str, data: Any) -> None:
+        self.set_info(**{_checked_field(field): data})
+
+    set_float_info_npy2d = set_float_info
+
+    def set_uint_info(self, field: str, data: Any) -> None:
+        """Set the queries from their sizes (group), offsets (group_ptr) or ids (qid)."""
+        if field not in ("group", "group_ptr", "qid"):
+            raise ValueError(f"field must be group, group_ptr or qid, not {field!r}.")
+        if field == "group_ptr":
+            field, data = "group", np.diff(CPU.to_host(data).astype(np.int64))
         self.set_info(**{field: data})
 
     def set_label(self, label: Any) -> None:
@@ -183,7 +277,7 @@ class DMatrix:
 
     def get_float_info(self, field: str) -> Array:
         """Return a field, empty if not set, on the device that the features came from."""
-        values, home = getattr(self.info, field), self.table.home
+        values, home = getattr(self.info, _checked_field(field)), self.table.home
         if values is None:
             return home.xp.empty(0, np.float32)
         with home.activate():
@@ -222,4 +316,5 @@ class DMatrix:
 
     @feature_types.setter
     def feature_types(self, types: Sequence[str] | None) -> None:
+        types = [types] * self.num_col() if isinstance(types, str) else types
         self.schema = replace(self.schema, feature_types=None if types is None else list(types))

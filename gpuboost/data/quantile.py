@@ -1,27 +1,31 @@
 """Matrices that keep only their bins."""
 
+import threading
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any
 
 from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Cuts
-from gpuboost.data.binned import Binned, bin_table
-from gpuboost.data.info import RowInfo
-from gpuboost.data.matrix import DMatrix
-from gpuboost.data.reading import read_like, read_table
+from gpuboost.data.batches import Reader, read_data
+from gpuboost.data.binned import Binned, bin_table, store_table
+from gpuboost.data.matrix import DMatrix, cache_of, refuse_column_split
+from gpuboost.data.paging import Paging, StoredPages
+from gpuboost.memory import plan_bins
 from gpuboost.params import Params, read_params, resolve_params
 
 
 class QuantileDMatrix(DMatrix):
-    """Data that is binned at once, on `device`, with no copy of its values.
+    """Data in memory or from a DataIter that is binned at once, on `device`, and keeps no values.
 
-    An evaluation set takes the training matrix as `ref`, to share its cuts. The other keywords
-    are DMatrix's.
+    An evaluation set takes the training matrix as `ref`, to share its cuts. Bins that would not
+    leave room for a fit, on the device or under `memory_limit`, are paged. Cuts come from a sample
+    of fixed size, so `max_quantile_batches` has nothing to limit. The other keywords are DMatrix's.
     """
 
-    table: Binned
+    _is_external = False
+    _most_held = 1.0  # The largest share of stored pages that a fit keeps on the device.
 
     def __init__(
         self,
@@ -31,6 +35,7 @@ class QuantileDMatrix(DMatrix):
         max_bin: int | None = None,
         ref: DMatrix | None = None,
         device: str | None = None,
+        memory_limit: int | str | None = None,
         missing: float | None = None,
         silent: bool = False,
         feature_names: Sequence[str] | None = None,
@@ -38,38 +43,94 @@ class QuantileDMatrix(DMatrix):
         nthread: int | None = None,
         enable_categorical: bool = True,
         max_quantile_batches: int | None = None,
+        data_split_mode: int = 0,
         **info: Any,
     ) -> None:
-        params = resolve_params(read_params({"max_bin": max_bin, "device": device}))
-        if ref is None:
-            table, self.schema = read_table(
-                data, missing, feature_names, feature_types, enable_categorical
-            )
-        else:
-            table, self.schema = read_like(data, ref.schema, missing), ref.schema
-        self.info = RowInfo(*table.shape).updated(label=label, **info)
+        refuse_column_split(data_split_mode)
+        if ref is not None and not isinstance(ref, DMatrix):
+            raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}.")
         if isinstance(ref, QuantileDMatrix):
-            params = params if max_bin else replace(params, max_bin=ref.max_bin)
+            max_bin = ref.max_bin if max_bin is None else max_bin
+            if device is None and isinstance(ref.table, Binned):
+                device = ref.table.backend.name
+        given = {"max_bin": max_bin, "device": device, "memory_limit": memory_limit}
+        params = resolve_params(read_params(given))
         self.max_bin: int = params.max_bin
-        backend = select_backend(params.device, table.home, quiet=True)
-        if isinstance(ref, QuantileDMatrix) and device is None:
-            backend = ref.table.backend
+        self._cache, self._layout_lock = cache_of(data), threading.Lock()
+        like = None if ref is None else ref.schema
+        reader = Reader(missing, feature_names, feature_types, enable_categorical, like)
+        self.table, self.schema, self.info = read_data(data, reader)
+        self.set_info(label=label, **info)
+        if not (self.suits_bins and (ref is None or ref.suits_bins)):
+            self.table = self.table.snapshot()
+            return
+        backend = select_backend(params.device, self.table.home, quiet=True)
         with backend.activate(nthread or 0):
-            cuts = None if ref is None else ref.binned(backend, params).cuts
-            raw = DMatrix.assemble(table, self.schema, self.info)
-            self.table = self._binned = raw.binned(backend, params, cuts)
+            try:
+                cuts = (self if ref is None else ref).cuts(backend, params)
+                paging = plan_bins(backend, params, self, cuts.n_codes)
+                self._lay_out(backend, cuts, paging)
+            finally:
+                backend.release()
 
-    def binned(self, backend: Backend, params: Params, cuts: Cuts | None = None) -> Binned:
-        if cuts is None and "max_bin" in params.given and params.max_bin != self.max_bin:
+    def __del__(self) -> None:
+        """Hand the bins' memory back to the device, rather than to CuPy's pool."""
+        backend = getattr(vars(self).get("table"), "backend", None)
+        if backend is not None and backend.is_gpu:
+            vars(self).clear()
+            with suppress(Exception), backend.activate():  # CUDA may be gone at exit, or by a fork.
+                backend.release()
+
+    def _lay_out(self, backend: Backend, cuts: Cuts, paging: Paging | None) -> None:
+        if paging is None and not self._is_external:
+            self.table = bin_table(backend, self.table, cuts)
+        else:
+            self.table = store_table(backend, self.table, cuts, paging or Paging(), self._cache)
+
+    def cuts(self, backend: Backend, params: Params) -> Cuts:
+        if not isinstance(self.table, Binned):
+            return super().cuts(backend, params)
+        if "max_bin" in params.given and params.max_bin != self.max_bin:
             raise ValueError(
                 f"max_bin is {params.max_bin}, but the QuantileDMatrix was built with "
                 f"{self.max_bin}; pass the same value to both."
             )
-        if cuts is not None and not cuts.same_as(self.table.cuts):
+        return self.table.cuts
+
+    def binned(self, backend: Backend, params: Params, cuts: Cuts | None = None) -> Binned:
+        if not isinstance(self.table, Binned):
+            return super().binned(backend, params, cuts)
+        if not (cuts or self.cuts(backend, params)).same_as(self.table.cuts):
             raise ValueError(
                 "A QuantileDMatrix for evaluation needs the training matrix's cuts: "
                 "build it with ref=dtrain."
             )
-        if self._binned is None or self._binned.backend is not backend:
-            self._binned = bin_table(backend, self.table, self.table.cuts)
-        return self._binned
+        paging = params.paging
+        with self._layout_lock:
+            pages = self.table.pages
+            is_small = isinstance(pages, StoredPages) and paging and pages.fits(paging)
+            if self.table.backend is not backend or (paging and not is_small):
+                self._lay_out(backend, self.table.cuts, paging)
+            if not isinstance(self.table.pages, StoredPages):
+                return self.table
+            shared = self._codes()
+            if shared is None or shared.backend is not backend or self._codes_paging != paging:
+                share = min(paging.held_share if paging else 1.0, self._most_held)
+                shared = self._remember(self.table.holding(share), paging)
+            return shared
+
+
+class ExtMemQuantileDMatrix(QuantileDMatrix):
+    """A QuantileDMatrix whose bins wait in host memory or a file, as its DataIter chooses.
+
+    A fit on a GPU keeps as many of them there as it has room for, and at most the share
+    1 − `cache_host_ratio`.
+    """
+
+    _is_external = True
+
+    def __init__(self, data: Any, *, cache_host_ratio: float | None = None, **options: Any) -> None:
+        if cache_host_ratio is not None and not 0 <= cache_host_ratio <= 1:
+            raise ValueError(f"cache_host_ratio must be in [0, 1], not {cache_host_ratio!r}.")
+        self._most_held = 1 - (cache_host_ratio or 0)
+        super().__init__(data, **options)

@@ -6,10 +6,12 @@ Work goes on the caller's current stream, so it is ordered with the caller's own
 import math
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import cupy
@@ -97,6 +99,7 @@ class Device:
         self._upload_lock = threading.Lock()
         self._upload_threads = ThreadPoolExecutor(_UPLOAD_THREADS, "gpuboost-upload")
         self._copy_stream: Any = None
+        self._is_capturing = False
 
     @contextmanager
     def activate(self) -> Iterator[None]:
@@ -107,7 +110,7 @@ class Device:
             except cupy.cuda.memory.OutOfMemoryError as error:
                 raise MemoryError(
                     f"GPU {self.index} has {self.free_bytes():,} bytes free. {error} "
-                    "Lower max_depth or max_bin, set memory_limit so that bins are paged, "
+                    "Set memory_limit so that bins are paged, lower max_depth or max_bin, "
                     "or use device='cpu'."
                 ) from None
 
@@ -117,13 +120,14 @@ class Device:
 
     def release(self) -> None:
         with _capture_lock:
-            cupy.get_default_memory_pool().free_all_blocks()
+            if not self._is_capturing:  # The garbage collector may call from inside a capture.
+                cupy.get_default_memory_pool().free_all_blocks()
 
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
     def load(self, source: str, name: str) -> Callable[..., None]:
-        """Compile a kernel, or take it from CuPy's cache. Return launch(grid, block, args, shared)."""
+        """Compile a kernel, or take it from the cache. Return launch(grid, block, args, shared)."""
         kernel = _module(source, self.index).get_function(name)
         allowed = _DEFAULT_SHARED_BYTES // 2  # Static shared memory counts against the default too.
 
@@ -143,10 +147,12 @@ class Device:
         """Record the launches of `work` as a graph, without running them."""
         stream = cupy.cuda.Stream(non_blocking=True)  # The default stream cannot be captured.
         with _capture_lock, stream:
-            stream.begin_capture()
+            self._is_capturing = True
             try:
+                stream.begin_capture()
                 work()
             finally:
+                self._is_capturing = False
                 graph = stream.end_capture()
         return graph.launch
 
@@ -161,7 +167,33 @@ class Device:
         ):
             return cupy.ascontiguousarray(self.upload(array.T).T)  # The GPU transposes faster.
         target = cupy.empty(array.shape, array.dtype)
-        is_free = cupy.cuda.get_current_stream().record()  # Queued work may still use its memory.
+        self.copy_in(target, array, self.mark())  # Queued work may still use the target's memory.
+        return target
+
+    def mark(self) -> Any:
+        """Return an event that passes once the work queued so far is done."""
+        return cupy.cuda.get_current_stream().record()
+
+    def copy_in(
+        self, target: Array, source: np.ndarray, is_free: Any, is_pinned: bool = False
+    ) -> None:
+        """Copy from the host once the event `is_free` has passed, beside the work queued since.
+
+        Later work sees the copy. A pinned source is contiguous, and the host does not wait for it.
+        """
+        if not source.size:
+            return
+        if not is_pinned:
+            self._copy_through_staging(target, source, is_free)
+            return
+        if self._copy_stream is None:
+            self._copy_stream = cupy.cuda.Stream(non_blocking=True)
+        stream = self._copy_stream
+        stream.wait_event(is_free)
+        target.data.copy_from_host_async(source.ctypes.data, source.nbytes, stream)
+        cupy.cuda.get_current_stream().wait_event(stream.record())
+
+    def _copy_through_staging(self, target: Array, array: np.ndarray, is_free: Any) -> None:
         pieces = iter(list(_pieces(array, 0)))
 
         def copy_pieces(staging: tuple[Any, np.ndarray]) -> None:
@@ -180,7 +212,6 @@ class Device:
                 stream = cupy.cuda.Stream(non_blocking=True)
                 self._staging.append((stream, self.pinned((_STAGING_BYTES,), np.uint8)))
             list(self._upload_threads.map(copy_pieces, self._staging))
-        return target
 
     def pinned(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         """Return page-locked host memory of exactly this size, which is freed with the array."""
@@ -188,22 +219,50 @@ class Device:
         memory = cupy.cuda.PinnedMemory(max(count * np.dtype(dtype).itemsize, 1))
         return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), dtype, count).reshape(shape)
 
-    def prefetch(self, target: Array, source: np.ndarray) -> Any:
-        """Copy a contiguous host array beside later work, once the work queued so far is done.
 
-        Returns an event: pass it to `wait_for` before using `target`, and call its `synchronize`
-        before changing `source`.
-        """
-        if self._copy_stream is None:
-            self._copy_stream = cupy.cuda.Stream(non_blocking=True)
-        self._copy_stream.wait_event(cupy.cuda.get_current_stream().record())
-        if source.size:
-            target.data.copy_from_host_async(source.ctypes.data, source.nbytes, self._copy_stream)
-        return self._copy_stream.record()
+def new_nccl_id() -> Any:
+    """Return the picklable name of a new group of GPUs."""
+    return _nccl().get_unique_id()
 
-    def wait_for(self, event: Any) -> None:
-        """Make later work wait for an event. The host goes on."""
-        cupy.cuda.get_current_stream().wait_event(event)
+
+def _nccl() -> Any:
+    return import_module(f"{cupy.__name__}.cuda.nccl")
+
+
+def has_nccl() -> bool:
+    try:
+        return bool(_nccl().available)
+    except ImportError:
+        return False
+
+
+class Nccl:
+    """Reduces int64 arrays in place across GPUs, on the current stream. All join with one ID."""
+
+    def __init__(self, unique_id: Any, rank: int, size: int) -> None:
+        self._size, self._communicator = size, _nccl().NcclCommunicator(size, unique_id, rank)
+
+    def reduce(self, array: Array, operation: str, check: Callable[[], None]) -> None:
+        """Take the "sum" or "max". While waiting, call `check`, which raises to give up."""
+        nccl, stream, pointer = _nccl(), cupy.cuda.get_current_stream(), array.data.ptr
+        code = {"sum": nccl.NCCL_SUM, "max": nccl.NCCL_MAX}[operation]
+        self._communicator.allReduce(
+            pointer, pointer, array.size, nccl.NCCL_INT64, code, stream.ptr
+        )
+        # The kernel waits for a lost peer forever, and so would the next copy to the host.
+        try:
+            while self._size > 1 and not stream.done:
+                check()
+                self._communicator.check_async_error()
+                time.sleep(0)
+        except BaseException:
+            self.close()  # Ends the kernel, before the failing fit waits for the device.
+            raise
+
+    def close(self) -> None:
+        communicator, self._communicator = self._communicator, None
+        if communicator is not None:
+            communicator.abort()  # Unlike `destroy`, this waits for no other GPU.
 
 
 @cache

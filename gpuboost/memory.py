@@ -1,0 +1,184 @@
+"""Estimates a fit's memory before it starts, and decides what to page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends import CPU
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.protocol import Backend
+from gpuboost.config import inform
+from gpuboost.data.binned import PAGE_ROWS, code_bytes, is_lean
+from gpuboost.data.matrix import DMatrix
+from gpuboost.data.paging import PAGE_BYTES, Paging, host_bytes
+from gpuboost.growth.histogram import _ROWS_AT_ONCE
+from gpuboost.params import Given, Params, read_params, resolve_params
+
+_CELL_BYTES = 16
+_LISTED_BYTES = 12  # A row's number and gradients, in the list that a GPU builds histograms from.
+_USABLE_SHARE = 0.95  # Of free memory; the rest is for kernels' code and gaps in the pool.
+_MOST_PAGES = 1024  # With more, a pass is mostly launches.
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A fit's bytes on its device, without the data as the user holds it."""
+
+    rows: int  # Labels, weights, margins, gradients and places in the trees.
+    bins: int
+    histograms: int
+    lists: int = 0  # Of the rows of one page.
+    reading: int = 0  # Batches of values, which are gone before the histograms come.
+
+    @property
+    def total(self) -> int:
+        return self.rows + self.bins + max(self.histograms + self.lists, self.reading)
+
+
+@dataclass(frozen=True)
+class _Shape:
+    n_codes: np.ndarray  # By feature.
+    n_rows: int
+    eval_rows: Sequence[int]
+    n_labels: int  # Columns of labels and weights, for one model.
+    n_outputs: int
+    n_models: int = 1
+
+
+def _estimate(backend: Any, params: Params, shape: _Shape) -> Estimate:
+    is_gpu, n_rows, n_margins = backend.is_gpu, shape.n_rows, shape.n_outputs * shape.n_models
+    leaf_size = shape.n_outputs if params.multi_strategy == "multi_output_tree" else 1
+    n_planes = leaf_size + (params.min_child_samples > 1)
+    node_bytes = n_planes * int(shape.n_codes.sum()) * _CELL_BYTES
+    n_trees = n_margins // leaf_size * params.num_parallel_tree
+    most = _ROWS_AT_ONCE // max(n_rows * n_planes, 1), backend.histogram_budget // node_bytes // 32
+    sizes = range(1, min(*most, n_trees, 1024) + 1)
+    at_once = max((size for size in sizes if n_trees % size == 0), default=1)
+    width = min(2 ** (min(params.max_depth or 32, 32) - 1), 2 * (params.max_leaves or n_rows))
+    histograms = min(max(width, 2) * at_once * node_bytes, 2 * backend.histogram_budget)
+
+    # Labels and margins, and one more array of a margin's size while a sum over rows is taken.
+    watched = 8 * (shape.n_labels * shape.n_models + n_margins + shape.n_outputs)
+    growing = 8 * n_margins + at_once * (4 if is_gpu else 8 + 16 * n_planes)
+    if params.subsample < 1 or (at_once * n_planes, n_trees) != (n_margins, at_once):
+        growing += 8 * at_once * n_planes
+    all_rows = [n_rows, *shape.eval_rows]
+    batch = min(backend.batch_bytes, 8 * max(all_rows) * len(shape.n_codes))
+    return Estimate(
+        rows=watched * sum(all_rows) + growing * n_rows,
+        bins=sum(n * code_bytes(is_gpu, shape.n_codes, is_lean(n)) for n in all_rows),
+        histograms=histograms,
+        lists=is_gpu * _LISTED_BYTES * at_once * min(n_rows, PAGE_ROWS),
+        reading=2 * batch,
+    )
+
+
+def estimate_fit(
+    n_rows: int,
+    n_features: int,
+    params: Given | None = None,
+    *,
+    eval_rows: int = 0,
+    weighted: bool = False,
+) -> Estimate:
+    """Estimate a `hist` fit on numeric features, on a GPU unless `params` names the CPU."""
+    known = resolve_params(read_params(params))
+    n_codes = np.full(n_features, known.max_bin + (known.max_bin != 256))
+    n_labels = max(known.num_target, 1)
+    n_outputs = max(n_labels, known.num_class, len(known.quantile_alpha + known.expectile_alpha))
+    shape = _Shape(n_codes, n_rows, [eval_rows], n_labels + weighted, n_outputs)
+    return _estimate(CPU if known.device == "cpu" else CudaBackend, known, shape)
+
+
+def free_bytes(backend: Any) -> int:
+    """Return what arrays can still take on a GPU, or all of the host's memory."""
+    return backend.device.free_bytes() if backend.is_gpu else host_bytes()
+
+
+def _count_labels(data: DMatrix) -> int:
+    info = data.info
+    columns = info.row_weight, info.label_lower_bound, info.label_upper_bound
+    return sum(each is not None for each in columns) + (
+        0 if info.label is None else info.label.shape[1]
+    )
+
+
+def plan_bins(
+    backend: Backend, params: Params, data: DMatrix, n_codes: np.ndarray
+) -> Paging | None:
+    """Return how to page a matrix that is binned before its fit is known, or None if it fits."""
+    shape = _Shape(n_codes, data.num_row(), (), _count_labels(data), 1)
+    estimate = _estimate(backend, replace(params, max_depth=1), shape)
+    room = min(int(free_bytes(backend) * _USABLE_SHARE), params.memory_limit or 2**63)
+    if estimate.rows + estimate.bins + min(estimate.reading, room // 4) <= room:
+        return None
+    return Paging(page_bytes=min(PAGE_BYTES, max(room // 16, estimate.bins // _MOST_PAGES)))
+
+
+def plan_fit(
+    backend: Backend,
+    params: Params,
+    data: DMatrix,
+    evals: Sequence[DMatrix],
+    n_outputs: int,
+    n_models: int = 1,
+) -> Params:
+    """Return `params` with the paging that the fit needs. Raise MemoryError if none will do."""
+    others = [each for each in evals if isinstance(each, DMatrix) and each.info is not data.info]
+    has_bins = params.booster != "gblinear" and params.tree_method == "hist" and data.suits_bins
+    # Other methods count their own copies of the values, and cannot page them.
+    n_codes = data.cuts(backend, params).n_codes if has_bins else np.ones(1, int)
+    eval_rows = [each.num_row() for each in others]
+    shape = _Shape(n_codes, data.num_row(), eval_rows, _count_labels(data), n_outputs, n_models)
+    estimate = _estimate(backend, params, shape)
+    free = free_bytes(backend)
+    if backend.is_gpu:
+        free += sum(each.binned_bytes(backend) for each in (data, *others))
+    is_limited = params.memory_limit is not None and params.memory_limit < free * _USABLE_SHARE
+    room = params.memory_limit if params.memory_limit and is_limited else int(free * _USABLE_SHARE)
+    if not has_bins:
+        estimate = Estimate(estimate.rows, 0, 0)
+    estimate = replace(estimate, reading=min(estimate.reading, room // 4))
+    if estimate.total <= room:
+        return params
+
+    # A page is there twice, for the copy that runs ahead, and has its list of rows.
+    row_bytes = code_bytes(backend.is_gpu, n_codes)
+    bins = row_bytes * (shape.n_rows + sum(eval_rows)) * has_bins
+    page_cost = 2 + estimate.lists / max(min(shape.n_rows, PAGE_ROWS) * row_bytes, 1)
+    least_page = min(max(bins // _MOST_PAGES, row_bytes), PAGE_BYTES) * has_bins
+    fixed = estimate.rows + max(estimate.histograms, estimate.reading)
+    needed = fixed + int(page_cost * least_page) + 1
+    # Deep trees seldom have every node, so a device's own memory is given the benefit of the doubt.
+    if needed - (0 if is_limited else fixed - estimate.rows) > room:
+        raise MemoryError(_describe_shortage(backend, params, estimate, needed, free, is_limited))
+    spare = room - fixed
+    page_bytes = min(max(int(spare / (4 * page_cost)), least_page), PAGE_BYTES)
+    share = min(max((spare - page_cost * page_bytes) / max(bins, 1), 0), 1)
+    inform(
+        f"the fit would take {estimate.total:,} bytes, and has {room:,} on {backend.name}, "
+        f"so {1 - share:.0%} of its bins are paged"
+    )
+    return replace(params, paging=Paging(share, page_bytes))
+
+
+def _describe_shortage(
+    backend: Backend, params: Params, estimate: Estimate, needed: int, free: int, is_limited: bool
+) -> str:
+    remedies = ["train on fewer rows", "spread them over workers with gpuboost.dask"]
+    if estimate.histograms > estimate.rows:
+        remedies = ["lower max_depth or max_bin", "use fewer columns"]
+    if is_limited:
+        has = f"memory_limit is {params.memory_limit:,}, of {free:,} free on {backend.name}"
+        remedies.insert(0, "raise memory_limit")
+    else:
+        has = f"{backend.name} has {free:,} free"
+        remedies += ["use device='cpu'"] * backend.is_gpu
+    paged = " even with its bins paged" if estimate.bins else ""
+    advice = ", ".join(remedies[:-1]).capitalize()
+    return (
+        f"This fit needs {needed:,} bytes{paged} ({estimate.rows:,} for rows and "
+        f"{estimate.histograms:,} for histograms), but {has}. {advice} or {remedies[-1]}."
+    )
