@@ -6,24 +6,22 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuboost.backends import CPU, adopt, home_of, is_on_gpu
+from gpuboost.backends import CPU, home_of
 from gpuboost.backends.state import Array
 from gpuboost.data.arrays import require
+from gpuboost.data.columns import as_array
+from gpuboost.data.frames import library_of
 
 _COUNTED_BELOW = 1 << 16  # Counting 10M small integers takes a tenth of the time of `unique`.
 
 
 def read_labels(y: Any, name: str = "y") -> Array:
     """Return (n_rows) labels, or (n_rows, n_labels) flags: numbers where they lie, or text."""
-    if hasattr(y, "to_pandas") and type(y).__module__.startswith("cudf"):
+    if library_of(type(y)) == "cudf":
         y = y.to_pandas()
     elif issparse(y):
         y = y.toarray()
-    elif isinstance(y, np.ma.MaskedArray):
-        y = np.where(np.ma.getmaskarray(y), None, y.data)
-    elif isinstance(y, list | tuple):
-        y = np.array(y, object)  # NumPy would turn a NaN among text into "nan".
-    labels = adopt(y) if is_on_gpu(y) else np.asarray(y)
+    labels = as_array(y)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim not in (1, 2):

@@ -11,14 +11,17 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
+from gpuboost.backends import CPU
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster, ModelSource
 from gpuboost.callback import EarlyStopping, EvalsLog
 from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.reading import read_like
+from gpuboost.explain.importance import feature_importances
 from gpuboost.model.model import Linear
-from gpuboost.params import PARAMETERS, read_params
+from gpuboost.objectives import make_objective
+from gpuboost.params import PARAMETERS, Params, read_params
 from gpuboost.sklearn.custom import CallableMetrics, CallableObjective
 from gpuboost.sklearn.plan import FitPlan, Rows
 from gpuboost.sklearn.settings import Settings
@@ -27,6 +30,15 @@ Rounds = tuple[int, int] | None
 EvalSet = Sequence[tuple[Any, Any]] | None
 
 _DEFAULT_VALIDATION_FRACTION = 0.1
+
+
+def _would_change_link(objective: str | None, start: Booster) -> bool:
+    """Whether an estimator's default objective would give a model's margins another meaning."""
+    if objective not in ("reg:squarederror", "binary:logistic", "rank:ndcg"):
+        return False
+    margin = np.full((start.model.n_outputs, 1), 0.25)
+    default = make_objective(Params(objective=objective))
+    return not np.array_equal(*(each.transform(CPU, margin) for each in (default, start.objective)))
 
 
 class XGBModel(Settings):
@@ -164,18 +176,18 @@ class XGBModel(Settings):
         start = xgb_model.get_booster() if isinstance(xgb_model, XGBModel) else xgb_model
         if start is not None and not isinstance(start, Booster):
             start = Booster(model_file=start)
-        params = read_params(self.get_xgb_params())
+        named = None if callable(self.objective) else self.objective  # Not an earlier fit's.
+        params = read_params(self.get_xgb_params() | {"objective": named})
+        if start is not None and _would_change_link(params.get("objective"), start):
+            params["objective"] = start.params.objective
         classes = self._prepare_task(training.y, params, start)
         functions = [metric for metric in self._listed_metrics() if callable(metric)]
-        missing = self._marker()
-        if missing is None:
-            missing = start.model.schema.missing if start is not None else np.nan
         plan = FitPlan(
             params=params,
             n_rounds=self.get_num_boosting_rounds(),
             start=start,
             classes=classes,
-            missing=missing,
+            missing=self._marker(),
             feature_types=self.feature_types,
             enable_categorical=self.enable_categorical,
             feature_weights=self.feature_weights if feature_weights is None else feature_weights,
@@ -245,7 +257,6 @@ class XGBModel(Settings):
         self,
         X: Any,
         output_margin: bool = False,
-        *,
         validate_features: bool = True,
         base_margin: Any = None,
         iteration_range: Rounds = None,
@@ -350,9 +361,13 @@ class XGBModel(Settings):
         twin.load_model(raw)
         return twin
 
-    def to_onnx(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def to_onnx(self, path: str | os.PathLike[str] | None = None, dtype: Any = "float64") -> Any:
         """Return the model as an ONNX graph, and write it to `path` if given."""
-        return self._best_booster().to_onnx(path)
+        return self._best_booster().to_onnx(path, dtype)
+
+    def to_treelite(self) -> Any:
+        """Return the model as a `treelite.Model`."""
+        return self._best_booster().to_treelite()
 
     # What a fit leaves.
 
@@ -385,11 +400,7 @@ class XGBModel(Settings):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of `importance_type`; all zero if the model has no split."""
-        from gpuboost.explain.importance import feature_importances
-
-        model = self._best_booster().model
-        default = "gain" if model.linear is None else "weight"
-        return feature_importances(model, self.importance_type or default)
+        return feature_importances(self._best_booster().model, self.importance_type)
 
     def _linear(self) -> Linear:
         linear = self.get_booster().model.linear

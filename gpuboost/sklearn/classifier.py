@@ -1,11 +1,13 @@
 """The classifier."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
@@ -48,14 +50,24 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = tags.target_tags.multi_output = True
+        tags.classifier_tags.multi_label = True
         return tags
+
+    def get_xgb_params(self) -> dict[str, Any]:
+        """Return the parameters for `train` and `cv`, with the objective that a fit settled on."""
+        params = super().get_xgb_params()
+        if self.__sklearn_is_fitted__() and params["objective"] == "binary:logistic":
+            params["objective"] = self._Booster.params.objective
+        return params
 
     # Fitting.
 
     def _find_classes(self, y: Any) -> tuple[np.ndarray, int]:
         """Return the distinct labels, and the number of labels a row."""
         labels = read_labels(y)
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            message = "A column-vector y was passed when a 1d array was expected; it is flattened."
+            warnings.warn(message, DataConversionWarning, stacklevel=5)
         return find_classes(labels), 1 if labels.ndim == 1 else labels.shape[1]
 
     def _prepare_task(self, y: Any, params: dict[str, Any], start: Booster | None) -> np.ndarray:
@@ -103,7 +115,6 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel):
         self,
         X: Any,
         output_margin: bool = False,
-        *,
         validate_features: bool = True,
         base_margin: Any = None,
         iteration_range: Rounds = None,

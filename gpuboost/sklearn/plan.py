@@ -53,7 +53,7 @@ class FitPlan:
     n_rounds: int
     start: Booster | None
     classes: np.ndarray | None
-    missing: float
+    missing: float | None
     feature_types: Sequence[str] | None
     enable_categorical: bool
     feature_weights: Any
