@@ -1,28 +1,15 @@
 """Figures of importances, trees and learning curves. matplotlib loads on first use."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpuboost.booster import Booster
-from gpuboost.explain.drawing import Axes, load, name_ticks
-
-
-def _as_booster(model: Any) -> Booster:
-    booster = model.get_booster() if hasattr(model, "get_booster") else model
-    if not isinstance(booster, Booster):
-        raise ValueError(
-            f"booster must be a gpuboost Booster or estimator, not {type(model).__name__}."
-        )
-    return booster
-
-
-def _new_axes(least_width: float = 0, least_height: float = 0) -> Axes:
-    """Return the axes of a new figure of the user's usual size, or larger."""
-    pyplot = load("matplotlib.pyplot")
-    size = np.maximum(pyplot.rcParams["figure.figsize"], (least_width, least_height))
-    return pyplot.subplots(figsize=size, layout="constrained")[1]
+from gpuboost.explain.curves import draw_curves, read_history
+from gpuboost.explain.drawing import Axes, load, name_ticks, new_axes, number
+from gpuboost.explain.explanation import as_booster
+from gpuboost.explain.tree_figure import draw_tree
+from gpuboost.model.dump import pick_tree, tree_to_dot
 
 
 def plot_importance(
@@ -52,7 +39,7 @@ def plot_importance(
     if max_num_features is not None and max_num_features < 1:
         raise ValueError(f"max_num_features must be at least 1, not {max_num_features}.")
     is_given = isinstance(booster, Mapping)
-    scores = booster if is_given else _as_booster(booster).get_score(fmap, importance_type)
+    scores = booster if is_given else as_booster(booster).get_score(fmap, importance_type)
     if not scores:
         raise ValueError("There are no importances to plot: no tree has a split.")
     # gblinear has a coefficient for each class, and its bar is their summed magnitude.
@@ -60,20 +47,98 @@ def plot_importance(
     bars = sorted(bars, key=lambda bar: abs(bar[1]))[-(max_num_features or len(bars)) :]
     names, values = zip(*bars, strict=True)
 
-    ax = ax or _new_axes(least_height=min(1.2 + 0.2 * len(bars), 40))
+    ax = ax or new_axes(7, min(1.2 + 0.2 * len(bars), 40))
     drawn = ax.barh(range(len(bars)), values, height=height, **kwargs)
     if show_values:
-        texts = [
-            (values_format or ("{v:,.0f}" if abs(v) >= 1000 else "{v:.4g}")).format(v=v)
-            for v in values
-        ]
-        ax.bar_label(drawn, texts, padding=3)
+        texts = [values_format.format(v=v) if values_format else number(v) for v in values]
+        ax.bar_label(drawn, texts, padding=3, bbox={"color": ax.get_facecolor(), "pad": 0})
     name_ticks(ax.yaxis, names)
     low, high = min(*values, 0), max(*values, 0)
-    room = 0.18 * (high - low) or 1
+    room = 0.22 * (high - low) or 1
     ax.set_xlim((low - room * (low < 0), high + room) if xlim is None else xlim)
     ax.set_ylim((-1, len(bars)) if ylim is None else ylim)
     words = {"title": title, "xlabel": xlabel, "ylabel": ylabel}
     ax.set(axisbelow=True, **{key: text for key, text in words.items() if text is not None})
+    ax.grid(grid, axis="x")
+    return ax
+
+
+def _tree_index(tree_idx: int, num_trees: int | None) -> int:
+    if num_trees is not None and tree_idx not in (0, num_trees):
+        raise ValueError("num_trees is an older name for tree_idx: give only one of them.")
+    return tree_idx if num_trees is None else num_trees
+
+
+def to_graphviz(
+    booster: Any,
+    fmap: Any = "",
+    num_trees: int | None = None,
+    rankdir: str | None = None,
+    *,
+    with_stats: bool = False,
+    tree_idx: int = 0,
+    **kwargs: Any,
+) -> Any:
+    """Return one tree as a `graphviz.Source`.
+
+    Takes `yes_color`, `no_color`, and dicts of attributes as `condition_node_params` and
+    `leaf_node_params`. Other keywords become attributes of the graph.
+    """
+    model, tree = as_booster(booster).model, _tree_index(tree_idx, num_trees)
+    dot = tree_to_dot(model, tree, fmap, with_stats, rankdir=rankdir, **kwargs)
+    return load("graphviz").Source(dot)
+
+
+def plot_tree(
+    booster: Any,
+    fmap: Any = "",
+    num_trees: int | None = None,
+    rankdir: str | None = None,
+    ax: Axes | None = None,
+    *,
+    with_stats: bool = False,
+    tree_idx: int = 0,
+    max_depth: int | None = None,
+    **kwargs: Any,
+) -> Axes:
+    """Draw one tree down to `max_depth`, by default as many levels as 511 nodes allow.
+
+    Takes `yes_color`, `no_color`, `condition_node_params` and `leaf_node_params`.
+    """
+    nodes, schema = pick_tree(as_booster(booster).model, _tree_index(tree_idx, num_trees), fmap)
+    return draw_tree(nodes, schema, ax, rankdir or "TB", with_stats, max_depth, **kwargs)
+
+
+def plot_metric(
+    booster: Any,
+    metric: str | None = None,
+    dataset_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
+    *,
+    title: str | None = "Learning curves",
+    grid: bool = True,
+) -> Axes:
+    """Draw a metric by round, from a fitted estimator, `train`'s `evals_result` or `cv`'s result.
+
+    The default is the last metric, which is the one that early stopping watches.
+    """
+    history = read_history(booster)
+    if not history:
+        raise ValueError(
+            "There are no scores to plot. Pass the dict that train filled as evals_result, "
+            "the result of cv, or an estimator fitted with eval_set."
+        )
+    metric = list(history)[-1] if metric is None else metric
+    if metric not in history:
+        raise ValueError(f"metric must be one of {list(history)}, not {metric!r}.")
+    curves = history[metric]
+    if dataset_names is not None:
+        if not dataset_names or not set(dataset_names) <= set(curves):
+            raise ValueError(f"dataset_names must be among {list(curves)}, not {dataset_names!r}.")
+        curves = {name: curves[name] for name in dataset_names}
+    ax = ax or new_axes()
+    draw_curves(ax, metric, curves)
+    if title is not None:
+        ax.set_title(title)
     ax.grid(grid)
     return ax

@@ -283,6 +283,13 @@ def test_without_a_split_all_is_bias(device, n_trees):
     np.testing.assert_array_equal(booster.predict(rows, pred_contribs=True), wanted)
 
 
+def test_a_tree_without_covers_is_refused():
+    tree = random_tree(np.random.default_rng(0), 2, 2, 1, 0)
+    booster = booster_of([tree, replace(tree, cover=0 * tree.cover)], 2, 1, "cpu")
+    with pytest.raises(ValueError, match="tree 1 has none"):
+        booster.predict(matrix_of(np.zeros((1, 2))), pred_contribs=True)
+
+
 def test_no_rows_give_an_empty_result(device):
     booster = booster_of([random_tree(np.random.default_rng(0), 2, 2, 1, 0)], 2, 1, device)
     assert booster.predict(matrix_of(np.zeros((0, 2))), pred_interactions=True).shape == (0, 3, 3)

@@ -1,7 +1,6 @@
 """Each feature's share of a prediction, in XGBoost's shapes."""
 
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,6 +9,7 @@ import numpy as np
 
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.room import most_bytes
 from gpuboost.backends.shap_forest import ShapForest, pair_slot
 from gpuboost.backends.state import Array
 from gpuboost.boosting.prediction import add_forest, prediction_backend, start_margin
@@ -70,14 +70,8 @@ def predict_contributions(
     return out[:, 0] if model.n_outputs == 1 and not strict_shape else out
 
 
-def _require_room(home: Any, shape: tuple[int, ...], interactions: bool) -> None:
-    if home.is_gpu:
-        room = home.device.free_bytes()
-    elif hasattr(os, "sysconf"):
-        room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    else:  # Windows itself refuses an allocation that it cannot back.
-        return
-    row_bytes = 8 * math.prod(shape[1:])
+def _require_room(home: Backend, shape: tuple[int, ...], interactions: bool) -> None:
+    room, row_bytes = most_bytes(home), 8 * math.prod(shape[1:])
     # A row is the smallest block, and working on it takes a few arrays of its size.
     if shape[0] and (shape[0] + 4) * row_bytes > room:
         fitting = room // row_bytes - 4
@@ -93,6 +87,12 @@ def _explainer(backend: Backend, model: Model) -> Any:
     forest = model.forest
     kept = _explainers.setdefault(forest, {})
     if backend not in kept:
+        roots = forest.tree_offsets[:-1]
+        if (uncovered := (forest.left[roots] >= 0) & ~(forest.cover[roots] > 0)).any():
+            raise ValueError(
+                f"Contributions need each node's cover, and tree {uncovered.argmax()} has none. "
+                "XGBoost saves it for vector leaves only from version 3.2."
+            )
         arranged = ShapForest.of(forest.packed, forest.cover, model.n_outputs)
         kept[backend] = backend.stage("shap").Explainer(backend, arranged)
     return kept[backend]

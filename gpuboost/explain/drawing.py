@@ -1,5 +1,6 @@
 """What all figures share: loading matplotlib, and showing users' text as it is."""
 
+import math
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
@@ -8,7 +9,8 @@ from typing import Any
 
 Axes = Any
 
-BLUE, ORANGE, GREY = "#2a6fbb", "#e0782a", "#6b7480"
+COLORS = ("#2a6fbb", "#e0782a", "#2f9e6e", "#c2417c", "#7d5fc4", "#b59a10", "#2aa9bd", "#8c5a44")
+GREY = "#aab1ba"
 _LABEL_COLUMNS = 40
 
 
@@ -21,6 +23,19 @@ def load(module: str) -> Any:
         raise ImportError(f"This needs {package}: pip install {package}") from error
 
 
+def new_axes(least_width: float = 0, least_height: float = 0, layout: Any = "constrained") -> Axes:
+    """Return the axes of a new pyplot figure of the user's usual size, or larger."""
+    pyplot = load("matplotlib.pyplot")
+    size = tuple(map(max, pyplot.rcParams["figure.figsize"], (least_width, least_height)))
+    return pyplot.subplots(figsize=size, layout=layout)[1]
+
+
+def number(value: float) -> str:
+    if math.isnan(value):
+        return "–"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
 def text_width(text: str) -> int:
     """Return the width in Latin letters; an East Asian character takes two."""
     return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
@@ -29,7 +44,7 @@ def text_width(text: str) -> int:
 def shorten(name: object, columns: int = _LABEL_COLUMNS) -> str:
     """Return one line of at most `columns`. Long names tend to differ at their ends, which stay."""
     text = "".join(
-        " " if unicodedata.category(char) in ("Cc", "Cs") else char for char in str(name)
+        " " if unicodedata.category(char) in ("Cc", "Cs", "Cn") else char for char in str(name)
     )
     if text_width(text) <= columns:
         return text

@@ -111,7 +111,7 @@ class _Sums:
 
 
 class _Grove:
-    """Trees of one output. Edges are numbered level by level, as each level numbers its children."""
+    """Trees of one output. Edges are numbered level by level, like the levels' children."""
 
     def __init__(self, forest: ShapForest, trees: np.ndarray, output: int) -> None:
         self.forest, self.output, self.levels = forest, output, []
@@ -140,7 +140,7 @@ class _Grove:
         return self._edge_order[np.searchsorted(self.edges, nodes, sorter=self._edge_order)]
 
     def _follow(self, goes_left: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the splits' pull, and whether the row takes each edge of a split that is not idle."""
+        """Return the splits' pull, and which edges the rows take; none at an idle split."""
         taken = np.ones((len(self.edges) + 1, goes_left.shape[1]), bool)
         is_live = np.empty_like(goes_left)
         for level in self.levels:

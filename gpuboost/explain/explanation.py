@@ -1,0 +1,72 @@
+"""SHAP values in the form that the shap package plots."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends import CPU
+from gpuboost.booster import Booster
+from gpuboost.data.info import RowInfo
+from gpuboost.data.matrix import DMatrix
+from gpuboost.data.reading import read_like
+from gpuboost.data.schema import Schema
+from gpuboost.data.table import read_whole
+from gpuboost.explain.drawing import load
+from gpuboost.model.model import Model
+
+
+def as_booster(model: Any) -> Booster:
+    booster = model.get_booster() if hasattr(model, "get_booster") else model
+    if not isinstance(booster, Booster):
+        raise ValueError(f"Expected a gpuboost Booster or estimator, not {type(model).__name__}.")
+    return booster
+
+
+def as_matrix(data: Any, schema: Schema) -> DMatrix:
+    """Return anything that predict reads as a matrix with a model's columns, without a copy."""
+    if isinstance(data, DMatrix):
+        matrix = data.like(schema)
+        return DMatrix.assemble(matrix.table, schema, matrix.info)
+    table = read_like(data, schema)
+    return DMatrix.assemble(table, schema, RowInfo(*table.shape))
+
+
+def output_names(model: Model) -> list[str]:
+    """Return the class that each output stands for, or else its number."""
+    has_classes = model.classes is not None and len(model.classes) == model.n_outputs
+    return [str(name) for name in (model.classes if has_classes else range(model.n_outputs))]
+
+
+def category_names(schema: Schema, feature: int, codes: np.ndarray) -> np.ndarray:
+    """Return an object array of what the codes stand for; "missing" for NaN."""
+    known = schema.categories.get(feature, ())
+    distinct, which = np.unique(codes, return_inverse=True)
+    names = [
+        "missing"
+        if np.isnan(code)
+        else str(known[int(code)] if 0 <= code < len(known) else f"{code:g}")
+        for code in distinct
+    ]
+    return np.array(names, object)[which]
+
+
+def explain(booster: Booster, data: Any) -> Any:
+    """Return host values (n_rows, n_features), with a last axis of outputs if there are several."""
+    shap, model = load("shap"), booster.model
+    matrix, schema = as_matrix(data, model.schema), model.schema
+    with matrix.table.home.activate():
+        values = CPU.to_host(booster.predict(matrix, pred_contribs=True))
+        numbers = np.array(read_whole(matrix.table, CPU))
+    shown = None
+    if schema.categories:
+        shown = numbers.astype(object)
+        for feature in schema.categories:
+            shown[:, feature] = category_names(schema, feature, numbers[:, feature])
+    return shap.Explanation(
+        np.moveaxis(values[..., :-1], -1, 1),
+        base_values=values[..., -1],
+        data=numbers,
+        display_data=shown,
+        feature_names=[schema.name_of(feature) for feature in range(schema.n_features)],
+        output_names=output_names(model) if model.n_outputs > 1 else None,
+    )

@@ -1,0 +1,75 @@
+"""One self-contained page on how good a model is and why it predicts what it does."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from gpuboost.data.matrix import DMatrix
+from gpuboost.explain.explanation import as_booster, as_matrix
+from gpuboost.explain.report.canvas import report_style
+from gpuboost.explain.report.evidence import Evidence, class_indices, gather
+from gpuboost.explain.report.features import feature_cards
+from gpuboost.explain.report.markup import Html, document, note, section
+from gpuboost.explain.report.quality import curve_cards, error_cards, score_tiles
+from gpuboost.explain.report.reasons import reason_cards
+from gpuboost.explain.report.setting import setting_cards
+from gpuboost.files import replacing
+
+
+def report(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    path: str | os.PathLike[str] = "report.html",
+    *,
+    evals_result: Any = None,
+    title: str = "Model report",
+    sample_weight: Any = None,
+    base_margin: Any = None,
+    qid: Any = None,
+    max_rows: int = 100_000,
+) -> Path:
+    """Write an HTML page about a Booster or an estimator on the rows `X`, and return its path.
+
+    `X` is anything that the model predicts from; a DMatrix may bring its own labels and weights.
+    `evals_result` gives the learning curves, which an estimator has itself. Of more than
+    `max_rows` rows, a sample is used.
+    """
+    if max_rows < 1:
+        raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
+    booster = as_booster(model)
+    if booster is not model:  # An estimator predicts with its best round and its missing marker.
+        booster, X = model._best_booster(), X if isinstance(X, DMatrix) else model._matrix(X)
+    matrix, classes = as_matrix(X, booster.model.schema), booster.model.classes
+    if not matrix.num_row():
+        raise ValueError("X has no rows to report on.")
+    is_single_label = booster.model.n_outputs == 1 or booster.params.num_class > 1
+    if y is not None and classes is not None and is_single_label:
+        y = class_indices(y, classes)
+    matrix.set_info(qid=qid, label=y, weight=sample_weight, base_margin=base_margin)
+
+    with replacing(path) as temporary, report_style(), matrix.table.home.activate():
+        evidence = gather(booster, matrix, max_rows)
+        curves = curve_cards(model if evals_result is None else evals_result)
+        page = document(
+            title,
+            _scope(evidence),
+            score_tiles(evidence),
+            section("How good is it?", curves + error_cards(evidence)),
+            section("What drives it?", reason_cards(evidence)),
+            section("The top features", feature_cards(evidence)),
+            section("Details", setting_cards(evidence)),
+        )
+        temporary.write_bytes(page)
+    return Path(path).expanduser()
+
+
+def _scope(evidence: Evidence) -> Html:
+    used, n_features = evidence.sample.table.shape
+    rows = f"{evidence.n_rows:,} rows"
+    if used < evidence.n_rows:
+        rows = f"a random sample of {used:,} of the {rows}"
+    weights = " Scores and class tables use the weights; plots of rows do not."
+    return note(
+        f"On {rows}, with {n_features:,} features." + weights * (evidence.weight is not None)
+    )

@@ -1,0 +1,39 @@
+"""What made the model and the report: parameters, versions and hardware."""
+
+import os
+import platform
+from importlib import import_module
+
+from gpuboost.backends import select_backend
+from gpuboost.backends.cuda import load_runtime
+from gpuboost.explain.report.evidence import Evidence
+from gpuboost.explain.report.markup import Html, card, note, table
+from gpuboost.params import PARAMETERS, Params
+
+_PACKAGES = ("gpuboost", "numpy", "scipy", "sklearn", "matplotlib")
+
+
+def setting_cards(evidence: Evidence) -> list[Html]:
+    booster, defaults = evidence.booster, Params()
+    model, forest = booster.model, booster.model.forest
+    facts: dict[str, object] = {"objective": booster.params.objective, "rounds": model.n_rounds}
+    if forest.n_trees:
+        facts["trees"], facts["leaves"] = f"{forest.n_trees:,}", f"{(forest.left < 0).sum():,}"
+        facts["deepest tree"] = forest.packed.depths.max()
+    for key in PARAMETERS:
+        if (value := getattr(booster.params, key)) != getattr(defaults, key):
+            facts[key] = value
+    scope = note("Parameters not listed have their defaults, or were not kept in a model file.")
+
+    machine = {name: import_module(name).__version__ for name in _PACKAGES}
+    machine["Python"] = platform.python_version()
+    machine["System"] = f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPU threads"
+    backend = select_backend(booster.params.device, evidence.sample.table.home, quiet=True)
+    machine["GPU"] = "none used"
+    if backend.is_gpu:
+        gpu = load_runtime().properties(int(backend.name.removeprefix("cuda:")))
+        machine["GPU"] = f"{gpu['name'].decode()}, {gpu['totalGlobalMem'] / 2**30:.0f} GiB"
+    return [
+        card("Model and parameters", table([], facts.items(), "facts"), scope),
+        card("Versions and hardware that made this page", table([], machine.items(), "facts")),
+    ]
