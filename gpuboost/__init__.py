@@ -11,7 +11,7 @@ _EXPORTS = {
     "cross_validation": ["cv"],
     "data.matrix": ["DMatrix"],
     "data.quantile": ["ExtMemQuantileDMatrix", "QuantileDMatrix"],
-    "data.stream": ["DataIter"],
+    "data.stream": ["DataIter", "ParquetIter"],
     "explain.report": ["report"],
     "plotting": ["plot_importance", "plot_metric", "plot_tree", "to_graphviz"],
     "sklearn": [
@@ -28,7 +28,7 @@ _EXPORTS = {
     "training": ["train"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-_SUBMODULES = ("callback", "dask", "integration", "plotting", "sklearn")
+_SUBMODULES = ("callback", "core", "dask", "integration", "plotting", "sklearn")
 __all__ = sorted(_HOMES)
 
 

@@ -66,9 +66,16 @@ class Booster(Inspection):
                 self._model.params = model_params(self.params)
 
     def save_config(self) -> str:
-        """Return the parameters as JSON: those that were set, and the values of all."""
+        """Return JSON: the parameters that were set, the values of all, and XGBoost's summary."""
         effective = {name: getattr(self.params, name) for name in PARAMETERS}
-        return json.dumps({"given": self._values, "effective": effective})
+        learner: dict[str, Any] = {"objective": {"name": self.params.objective}}
+        if self._model is not None:
+            learner["learner_model_param"] = {
+                "base_score": str(self.objective.margin_to_score(self._model.intercept).tolist()),
+                "num_class": str(self.params.num_class),
+                "num_feature": str(self.num_features()),
+            }
+        return json.dumps({"given": self._values, "effective": effective, "learner": learner})
 
     def load_config(self, config: str) -> None:
         self.set_param(json.loads(config)["given"])
@@ -96,9 +103,17 @@ class Booster(Inspection):
     def best_iteration(self) -> int:
         return int(self._early_stopping_result("best_iteration"))
 
+    @best_iteration.setter
+    def best_iteration(self, iteration: int) -> None:
+        self.set_attr(best_iteration=iteration)
+
     @property
     def best_score(self) -> float:
         return float(self._early_stopping_result("best_score"))
+
+    @best_score.setter
+    def best_score(self, score: float) -> None:
+        self.set_attr(best_score=score)
 
     # The model.
 
@@ -222,11 +237,13 @@ class Booster(Inspection):
     # Training.
 
     @contextmanager
-    def training_on(self, dtrain: DMatrix, is_custom: bool) -> Iterator[Trainer]:
+    def training_on(
+        self, dtrain: DMatrix, is_custom: bool, evals: Sequence[DMatrix] = ()
+    ) -> Iterator[Trainer]:
         """Yield the trainer for `dtrain`, with its device active, for one round or less."""
         if self._trainer is None or not self._trainer.serves(dtrain, self.params):
             self.reset()
-            self._trainer = Trainer(self.params, dtrain, self._models(), is_custom)
+            self._trainer = Trainer(self.params, dtrain, self._models(), is_custom, evals=evals)
             self._model, self.worker_rank = self._trainer.models[0], dtrain.collective.rank
             self.set_attr(best_iteration=None, best_score=None)
         try:
@@ -306,7 +323,6 @@ class Booster(Inspection):
         self,
         data: DMatrix,
         output_margin: bool = False,
-        *,
         pred_leaf: bool = False,
         pred_contribs: bool = False,
         approx_contribs: bool = False,
@@ -352,7 +368,6 @@ class Booster(Inspection):
     def inplace_predict(
         self,
         data: Any,
-        *,
         iteration_range: tuple[int, int] = (0, 0),
         predict_type: str = "value",
         missing: float | None = None,

@@ -18,7 +18,7 @@ EvalsLog = dict[str, dict[str, list[Any]]]
 _BETTER_HIGHER = """
     accuracy auc corr dcg explained_variance f1 fbeta gini jaccard kappa precision r2 recall
 """.split()
-_BETTER_LOWER = ("brier", "loss", "err", "deviance", "mse", "msle", "mae", "mape", "nll")
+_BETTER_LOWER = ("brier", "loss", "err", "deviance", "mse", "msle", "mae", "mape", "mspe", "nll")
 
 
 class TrainingCallback:
@@ -68,7 +68,6 @@ class EarlyStopping(TrainingCallback):
 
     def __init__(
         self,
-        *,
         rounds: int,
         metric_name: str | None = None,
         data_name: str | None = None,

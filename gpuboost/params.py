@@ -132,7 +132,9 @@ LINEAR = Scope("booster gblinear", lambda params: params.booster == "gblinear")
 APPROX = Scope("tree_method approx", lambda params: params.tree_method == "approx")
 RANKING = _for_objectives("rank:")
 AFT = _for_loss("survival:aft", "aft-nloglik")
-ONE_LABEL = _for_objectives("binary:logi", "reg:logistic", "reg:squarederror")
+ONE_LABEL = _for_objectives(
+    "binary:logistic", "binary:logitraw", "reg:logistic", "reg:squarederror"
+)
 
 
 def _param(default: Any, kind: Kind, doc: str, scope: Scope | None = None, alias: str = "") -> Any:
@@ -264,7 +266,10 @@ _MAIN_NAME = {name: name for name in PARAMETERS} | {
 # These tune XGBoost's speed, or switch on what always holds here.
 _WITHOUT_EFFECT = {
     "max_cached_hist_node",
+    "predictor",
     "seed_per_iteration",
+    "single_precision_histogram",
+    "use_label_encoder",
     "sparse_threshold",
     "validate_parameters",
 }
@@ -276,6 +281,9 @@ _REFUSED: dict[str, tuple[tuple[Any, ...], str]] = {
     "lambdarank_bias_norm": ((1,), "it belongs to lambdarank_unbiased"),
     "gpu_id": ((), "use device='cuda:N'"),
     "n_estimators": ((), "pass num_boost_round to train()"),
+    "verbose": ((), "use verbosity, or verbose_eval of train()"),
+    "missing": ((), "pass it to DMatrix; an estimator's get_xgb_params() leaves it out"),
+    "enable_categorical": ((True,), "pass it to DMatrix"),
 }
 
 
@@ -286,6 +294,8 @@ def read_params(given: Given | None) -> dict[str, Any]:
     for key, raw in given.items() if isinstance(given, Mapping) else given or ():
         if raw is None or key in _WITHOUT_EFFECT:
             continue
+        if key == "silent":
+            key, raw = "verbosity", int(not raw)
         if key in _REFUSED:
             harmless, reason = _REFUSED[key]
             if raw not in harmless:
@@ -304,6 +314,8 @@ def read_params(given: Given | None) -> dict[str, Any]:
             name, value = "gamma", 2 * value
         if name == "eval_metric":
             value = _names(values.get(name, ()) + value)
+        elif name == "nthread":  # "All threads" gives way to a number.
+            value = max(values.get(name, value), value)
         elif values.get(name, value) != value:
             raise ValueError(f"{spelling[name]} and {key} set the same parameter differently.")
         values[name], spelling[name] = value, key

@@ -27,7 +27,9 @@ class BoosterRounds:
     ) -> None:
         self.booster, self.dtrain, self.evals = booster, dtrain, evals
         self.objective, self.metric = objective, metric
-        with booster.training_on(dtrain, objective is not None) as trainer:
+        with booster.training_on(
+            dtrain, objective is not None, [data for data, _ in evals]
+        ) as trainer:
             self.backend = trainer.backend
             for data, name in evals:
                 trainer.watch(data, name)
@@ -58,8 +60,8 @@ def train(
     dtrain: DMatrix,
     num_boost_round: int = 10,
     evals: Sequence[tuple[DMatrix, str]] | None = None,
-    *,
     obj: CustomObjective | None = None,
+    *,
     maximize: bool | None = None,
     early_stopping_rounds: int | None = None,
     evals_result: dict[str, Any] | None = None,

@@ -29,7 +29,7 @@ class Sweep:
     host_order: np.ndarray  # int32 (n_visits)
     order: Array  # The same on the device.
     waves: list[slice]
-    cache: list[Any] = field(default_factory=list)  # What a backend derives from each wave once.
+    cache: dict[int, Any] = field(default_factory=dict)  # The backend's, by a wave's first visit.
 
 
 @dataclass(frozen=True, eq=False)

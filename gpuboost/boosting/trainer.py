@@ -1,6 +1,6 @@
 """One fit's state on its device: margins, gradients and evaluation sets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -16,6 +16,7 @@ from gpuboost.data.arrays import as_numbers, require
 from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.reading import widen
+from gpuboost.memory import plan_fit
 from gpuboost.metrics import make_metrics
 from gpuboost.model.model import Model, model_params
 from gpuboost.objectives import make_objective
@@ -39,33 +40,47 @@ class Trainer:
         models: list[Model],
         is_custom: bool = False,
         folds: list[RowInfo] | None = None,
+        evals: Sequence[DMatrix] = (),
         scores_only: bool = False,
     ) -> None:
         if not isinstance(data, DMatrix):
             raise TypeError(f"dtrain must be a DMatrix, not {type(data).__name__}.")
         refuse_idle_params(params, is_custom and not scores_only)
-        self.params, self.is_custom = params, is_custom
+        self.params, self._asked, self.is_custom = params, params, is_custom
         self.objective = make_objective(params)
         self.metrics = make_metrics(self.objective)
         self.backend = select_backend(params.device, data.table.home)
         self.given = data
         self._watched: dict[int, tuple[DMatrix, RowInfo, Watched]] = {}
+        self.learner: Learner = Idle()
         with self.backend.activate(params.nthread):
-            if models:
-                schema = widen(models[0].schema, data.schema)
-                data, models = data.like(schema), [replace(each, schema=schema) for each in models]
-            members = [self._targets(data, info, "dtrain") for info in folds or [data.info]]
-            self.models = [
-                self._start_model(model, data, targets)
-                for model, targets in zip_longest(models, members)
-            ]
-            self.n_rounds = self.models[0].n_rounds
-            self.train = self._begin_watching(data, members)
-            self._watched[id(self.given)] = self.given, self.given.info, self.train
-            self.learner: Learner = Idle()
-            if not scores_only:
-                self.gradients = self.backend.xp.empty((*self.train.margin.shape, 2), np.float32)
-                self.learner = self._make_learner()
+            try:
+                self._start(models, folds, None if scores_only else evals)
+            except BaseException:
+                self.close()
+                raise
+
+    def _start(
+        self, models: list[Model], folds: list[RowInfo] | None, evals: Sequence[DMatrix] | None
+    ) -> None:
+        """Without `evals`, prepare only for scoring."""
+        data = self.given
+        if models:
+            schema = widen(models[0].schema, data.schema)
+            data, models = data.like(schema), [replace(each, schema=schema) for each in models]
+        members = [self._targets(data, info, "dtrain") for info in folds or [data.info]]
+        self.models = [
+            self._start_model(model, data, targets)
+            for model, targets in zip_longest(models, members)
+        ]
+        self.n_rounds, n_outputs = self.models[0].n_rounds, self.models[0].n_outputs
+        if evals is not None:
+            self.params = plan_fit(self.backend, self.params, data, evals, n_outputs, len(members))
+        self.train = self._begin_watching(data, members)
+        self._watched[id(self.given)] = self.given, self.given.info, self.train
+        if evals is not None:
+            self.gradients = self.backend.xp.empty((*self.train.margin.shape, 2), np.float32)
+            self.learner = self._make_learner()
 
     def close(self) -> None:
         """Complete the models and free the device's memory, even if a traceback holds on to us."""
@@ -81,7 +96,7 @@ class Trainer:
         """Whether this fit can go on with the given data and parameters."""
         same_data = data is self.given and data.info is self._watched[id(data)][1]
         return same_data and (
-            params is self.params
+            params is self._asked
             or params
             == replace(self.params, learning_rate=params.learning_rate, given=params.given)
         )

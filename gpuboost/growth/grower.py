@@ -51,14 +51,15 @@ class Grower:
         self.trees, self.splitter, self.feature_rules = trees, splitter, feature_rules
         self.max_depth = max_depth
         self._most_splits = max(min(trees.rules.max_leaves or n_rows, n_rows) - 1, 1)
-        self._planned: list[Level] | None = None
+        self._widest: list[Level] | None = None  # The levels of a tree with every possible node.
+        if 0 < max_depth <= _PLANNED_DEPTH:
+            self._widest = [Level(0, 0, 1)]
+            while len(self._widest) < max_depth:
+                self._widest.append(self._below(self._widest[-1]))
+        self._planned = self._widest if backend.is_gpu and splitter.replayable else None
         self._n_nodes = 0
         self._has_run = False
         self._replay: Callable[[], object] | None = None
-        if backend.is_gpu and splitter.replayable and 0 < max_depth <= _PLANNED_DEPTH:
-            self._planned = [Level(0, 0, 1)]
-            while len(self._planned) < max_depth:
-                self._planned.append(self._below(self._planned[-1]))
         capacity = self._below(self._planned[-1]).stop if self._planned else 3
         trees.reserve(backend.xp, capacity, splitter.set_words)
 
@@ -67,7 +68,7 @@ class Grower:
 
     def grow(self, features: np.ndarray | None, rate: float) -> Array:
         """Return the settled records of the new trees."""
-        self.splitter.begin(self.trees, features, self._planned)
+        self.splitter.begin(self.trees, features, self._widest)
         # The first run allocates every buffer, so that a recording can refer to them.
         if self._planned and self._has_run and self._replay is None:
             self._replay = self.backend.record(self._grow_levels)

@@ -12,7 +12,7 @@ from gpuboost.collective import Collective
 from gpuboost.data.binned import Binned
 
 _CELL_BYTES = 16
-_ROWS_AT_ONCE = 1 << 26  # Rows times planes over all trees; more would fill no more of a GPU.
+ROWS_AT_ONCE = 1 << 26  # Rows times planes over all trees; more would fill no more of a GPU.
 
 
 class HistogramSplitter:
@@ -43,7 +43,7 @@ class HistogramSplitter:
 
     def most_trees(self) -> int:
         most_rows = max(1, *self.collective.gather(self.data.n_rows))
-        by_rows = _ROWS_AT_ONCE // (most_rows * self._node_shape[0])
+        by_rows = ROWS_AT_ONCE // (most_rows * self._node_shape[0])
         return max(min(by_rows, self._count_slots(1) // 32, 1024), 1)
 
     def begin(self, trees: Trees, features: np.ndarray | None, levels: list[Level] | None) -> None:

@@ -23,8 +23,8 @@ class Splitter(Protocol):
     def begin(self, trees: Trees, features: np.ndarray | None, levels: list[Level] | None) -> None:
         """Prepare for new trees, whose gradients are in place.
 
-        `features` is `trees.features` on the host, or None for all. `levels` are those that will
-        be searched, if known beforehand.
+        `features` is `trees.features` on the host, or None for all. `levels` bound those that
+        will be searched, if the depth does.
         """
         ...
 

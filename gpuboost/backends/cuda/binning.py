@@ -12,7 +12,7 @@ from gpuboost.backends.state import Array, Cuts, Page
 TILE = 32
 _WINDOW_CELLS = 8192  # As in kernels/histogram.cu.
 # Routing from rows costs a sector of each, which is little beside the histograms of a wider table.
-_WIDEST_WITH_COLUMNS = 128
+WIDEST_WITH_COLUMNS = 128
 
 
 def stride_for(n_lanes: int) -> int:
@@ -85,7 +85,7 @@ def make_bins(gpu: Launcher, cuts: Cuts) -> Bins:
 
 
 def new_page(gpu: Launcher, bins: Bins, first_row: int, n_rows: int, lean: bool = False) -> Page:
-    n_columns = 0 if lean or bins.stride > _WIDEST_WITH_COLUMNS else len(bins.narrow)
+    n_columns = 0 if lean or bins.stride > WIDEST_WITH_COLUMNS else len(bins.narrow)
     arrays = (
         gpu.xp.empty((n_rows, bins.stride), np.uint8),
         gpu.xp.empty((n_columns, n_rows), np.uint8),

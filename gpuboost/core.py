@@ -1,0 +1,17 @@
+"""The names that XGBoost programs import from `xgboost.core`."""
+
+from gpuboost.booster import Booster
+from gpuboost.data.matrix import DMatrix
+from gpuboost.data.quantile import ExtMemQuantileDMatrix, QuantileDMatrix
+from gpuboost.data.stream import DataIter
+
+XGBoostError = ValueError  # Bad data, parameters and model files all raise it.
+
+__all__ = [
+    "Booster",
+    "DMatrix",
+    "DataIter",
+    "ExtMemQuantileDMatrix",
+    "QuantileDMatrix",
+    "XGBoostError",
+]
