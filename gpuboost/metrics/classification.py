@@ -28,6 +28,11 @@ class LogLoss(MeanLoss):
         super().configure(suffix)
         if isinstance(self.objective, LogitRaw):  # Its predictions are log-odds.
             self.link = sigmoid
+        elif self.params.objective.startswith(("rank:", "survival:")):
+            raise ValueError(
+                f"eval_metric logloss needs probabilities, which {self.params.objective} does not "
+                f"predict; its own metric is {self.objective.default_metric}."
+            )
 
 
 def _error(xp: Any, prediction: Array, label: Array, threshold: float) -> Array:

@@ -101,7 +101,8 @@ class _Area(Metric):
         predictions = self.predictions(backend, margin)
         if self._is_by_query(targets, len(margin)):
             return self._total_by_query(predictions[0], targets)
-        labels, weight, totals = targets.derive(_all_labels), targets.whole_weight[0], []
+        labels, weight = targets.derive(_all_labels), targets.whole_weight[0]
+        totals: list[Array] = []
         for output, scores in enumerate(predictions):
             label, wanted = (0, float(output)) if self.is_multiclass else (output, None)
             steps = _Threshold(targets, scores).steps(labels[label], weight, wanted)

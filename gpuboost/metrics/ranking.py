@@ -46,7 +46,7 @@ class _QueryMean(Metric):
     def _plan(self, targets: Targets) -> tuple[Array, float]:
         """Return each place's worth, and the part of the score that no order changes."""
         backend, queries = targets.backend, targets.derive(facts.read_queries)
-        weight, total_weight, _ = targets.derive(facts.query_weights)
+        weight = targets.derive(facts.query_weights)[0]
         divisor = self.divisors(targets)
         is_empty = divisor == 0
         empty_weight = float(backend.to_host(targets.sum((weight * is_empty)[None]))[0])

@@ -20,7 +20,8 @@ class _OfLogMargin(Metric):
         super().configure(suffix)
         if self.link not in (identity, exponential):  # A custom objective has the identity.
             raise ValueError(
-                f"eval_metric {self.name} needs a survival:* objective, not {self.params.objective}."
+                f"eval_metric {self.name} needs a survival:* objective, "
+                f"not {self.params.objective}."
             )
         self.link = identity
 
