@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 from gpuboost.backends import home_of
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
-from gpuboost.boosting.evaluation import CustomMetric, Reading, Scores, fetch, read_metrics
+from gpuboost.boosting.evaluation import CustomMetric, Reading, Scores, fetch
 from gpuboost.boosting.loop import run_rounds, standard_callbacks
 from gpuboost.boosting.trainer import CustomObjective, Trainer
 from gpuboost.callback import EvalsLog, TrainingCallback
@@ -22,6 +22,7 @@ from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.folds import Split, make_splits
 from gpuboost.metrics import make_metrics
+from gpuboost.metrics.base import MeanLoss
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Given
 from gpuboost.training import BoosterRounds
@@ -149,14 +150,31 @@ class _Together:
         trainer = self.trainer
         with self.backend.activate(params.nthread):
             trainer.step(params.learning_rate)
-            sets = zip(
-                trainer.margins(trainer.train), trainer.train.targets, self.tests, strict=True
-            )
-            return [
-                read_metrics(trainer, "train", margin, train)
-                + read_metrics(trainer, "test", margin, test)
-                for margin, train, test in sets
-            ]
+            return self._measure(trainer)
+
+    def _measure(self, trainer: Trainer) -> list[list[Reading]]:
+        margins = trainer.margins(trainer.train)
+        sides = {"train": trainer.train.targets, "test": self.tests}
+        readings: list[list[Reading]] = [[] for _ in margins]
+        for metric in trainer.metrics:
+            is_checked = metric in self.tests[0].cache
+            if is_checked and isinstance(metric, MeanLoss) and len(margins[0]) == 1:
+                # A small table's round is bound by the number of launches.
+                stacked = metric.totals_of_models(trainer.train.margin, self.tests[0], self.weights)
+                totals = [list(side[:, None]) for side in stacked]
+            else:
+                totals = [list(map(metric.measure, margins, side)) for side in sides.values()]
+            for (name, side), by_fold in zip(sides.items(), totals, strict=True):
+                for own, targets, total in zip(readings, side, by_fold, strict=True):
+                    own.append(
+                        Reading(name, metric.name, total, partial(metric.finish, targets=targets))
+                    )
+        return readings
+
+    @cached_property
+    def weights(self) -> list[Array]:
+        sides = self.trainer.train.targets, self.tests
+        return [self.backend.xp.stack([targets.weight for targets in side]) for side in sides]
 
     def collect(self, queued: list[list[list[Reading]]]) -> list[Scores]:
         with self.backend.activate():
@@ -210,6 +228,7 @@ def _can_grow_together(booster: Booster, data: DMatrix) -> bool:
         booster.params.tree_method == "hist"
         and not booster.rewrites_rounds
         and data.info.query_offsets is None
+        and data.suits_bins
         and all(loss.is_pointwise for loss in losses)
     )
 

@@ -49,6 +49,29 @@ def test_fold_models_and_predictions_equal_separate_fits():
     assert history["test-rmse-mean"][-1] == pytest.approx(np.mean(errors))
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"objective": "count:poisson"},
+        {"objective": "reg:quantileerror", "quantile_alpha": 0.3},
+        {"objective": "reg:absoluteerror", "eval_metric": ["mae", "mphe"]},
+        {"objective": "survival:cox"},
+        {
+            "objective": "survival:aft",
+            "eval_metric": ["aft-nloglik", "interval-regression-accuracy"],
+        },
+    ],
+    ids=str,
+)
+def test_growing_together_scores_like_growing_apart(params):
+    label = np.exp(Y / 2)
+    data = gb.DMatrix(X, label, label_lower_bound=label, label_upper_bound=2 * label)
+    together = gb.cv(PARAMS | params, data, 3)
+    apart = gb.cv(PARAMS | params, data, 3, fpreproc=lambda *parts: parts)
+    assert list(together.columns) == list(apart.columns)
+    np.testing.assert_allclose(together, apart, rtol=1e-9)
+
+
 def test_folds_share_bins_and_launches(emulated):
     def run(device):
         params = PARAMS | {"device": device, "subsample": 0.8}

@@ -11,7 +11,6 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.boosting.trainer import Trainer, as_user_array
 from gpuboost.data.matrix import DMatrix
-from gpuboost.objectives.targets import Targets
 
 CustomMetric = Callable[[Array, DMatrix], Any]  # Returns (name, score), or a list of them.
 Scores = list[tuple[str, str, Any]]  # (data set, metric, score)
@@ -27,18 +26,6 @@ class Reading:
     finish: Callable[[np.ndarray], float]
 
 
-def read_metrics(trainer: Trainer, name: str, margin: Array, targets: Targets) -> list[Reading]:
-    return [
-        Reading(
-            name,
-            metric.name,
-            metric.measure(margin, targets),
-            partial(metric.finish, targets=targets),
-        )
-        for metric in trainer.metrics
-    ]
-
-
 def measure(
     trainer: Trainer,
     evals: Sequence[tuple[DMatrix, str]],
@@ -49,7 +36,15 @@ def measure(
     for data, name in evals:
         watched = trainer.watch(data, name)
         (margin,) = trainer.margins(watched)
-        readings += read_metrics(trainer, name, margin, watched.targets[0])
+        (targets,) = watched.targets
+        for metric in trainer.metrics:
+            try:
+                totals = metric.measure(margin, targets)
+            except ValueError as error:
+                raise ValueError(f"Evaluation set {name!r}: {error}") from None
+            readings.append(
+                Reading(name, metric.name, totals, partial(metric.finish, targets=targets))
+            )
         if custom is not None:
             if not custom_takes_margin:
                 margin = trainer.objective.transform(trainer.backend, margin)

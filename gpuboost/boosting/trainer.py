@@ -66,7 +66,7 @@ class Trainer:
         """Without `evals`, prepare only for scoring."""
         data = self.given
         if models:
-            schema = widen(models[0].schema, data.schema)
+            schema = models[0].schema if evals is None else widen(models[0].schema, data.schema)
             data, models = data.like(schema), [replace(each, schema=schema) for each in models]
         members = [self._targets(data, info, "dtrain") for info in folds or [data.info]]
         self.models = [

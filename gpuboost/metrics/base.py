@@ -80,6 +80,10 @@ def _row_loss(
     return weighted(xp, xp.sum_outputs(loss(xp, link(xp, margin), *operands)), weight)
 
 
+def _each_loss(xp: Any, link: Formula, loss: Formula, margin: Array, *operands: Any) -> Array:
+    return loss(xp, link(xp, margin), *operands)
+
+
 class MeanLoss(Metric):
     """The weighted mean of a row formula over rows and outputs."""
 
@@ -91,6 +95,19 @@ class MeanLoss(Metric):
     def total(self, margin: Array, targets: Targets) -> Array:
         args = self.link, self.loss, targets.weight, margin, *self.operands(targets)
         return targets.sum(targets.backend.map_rows(_row_loss, *args))
+
+    def totals_of_models(
+        self, margins: Array, targets: Targets, weights: list[Array]
+    ) -> list[Array]:
+        """`total` for many models of one output at once, under each of several weightings.
+
+        `margins` and each of `weights` are (n_models, n_rows). Returns (n_models) for each.
+        """
+        backend = targets.backend
+        losses = backend.map_rows(
+            _each_loss, self.link, self.loss, margins, *self.operands(targets)
+        )
+        return [targets.sum(backend.map_rows(weighted, losses, weight)) for weight in weights]
 
     def finish(self, totals: np.ndarray, targets: Targets) -> float:
         losses_a_row = 1 if self.is_multiclass else targets.cache[self]
