@@ -171,6 +171,8 @@ def test_numeric_frames_are_matched_by_name_and_default_names_by_position(n_rows
 
 
 def test_a_wrong_number_of_columns_gives_both_counts():
+    with pytest.raises(ValueError, match="data has 4 columns, but the model has 3"):
+        fit(pd.DataFrame(np.eye(3)), [0, 1, 2]).inplace_predict(pd.DataFrame(np.eye(4)))
     model = fit(np.eye(3), [0, 1, 2])
     for data in (np.ones((4, 2)), pd.DataFrame(np.ones((4, 2)))):
         for predict in (model.inplace_predict, lambda data: model.predict(gb.DMatrix(data))):
@@ -301,6 +303,13 @@ def test_binned_data_is_recoded_too():
     expected = model.inplace_predict(other)
     np.testing.assert_array_equal(model.predict(gb.QuantileDMatrix(other, ref=train)), expected)
     np.testing.assert_array_equal(model.predict(gb.QuantileDMatrix(other)), expected)
+
+
+def test_evaluation_treats_unseen_categories_as_prediction_does():
+    model = exact(pd.DataFrame({"k": ["a", "b", None] * 2}), [0.0, 10, 20] * 2)
+    for value in ("new", None):
+        score = model.eval(gb.DMatrix(pd.DataFrame({"k": [value]}), [20.0]))
+        assert float(score.rpartition(":")[2]) == pytest.approx(0, abs=1e-5)
 
 
 def test_continued_training_learns_new_categories():

@@ -106,3 +106,13 @@ def test_parts_with_other_columns_do_not_merge():
     schemas = [read_table({"a": [1], name: [2]})[1] for name in "bc"]
     with pytest.raises(ValueError, match=r"part 1 .* only one of them has 'b'"):
         merge_schemas(schemas)
+
+
+def test_a_part_that_is_all_missing_does_not_decide_a_type():
+    blank = read_table(pd.DataFrame({"n": pd.Series([None], dtype="string")}))
+    whole, text = read_table({"n": [5]}), read_table({"n": ["5"]})
+    merged = merge_schemas([blank[1], whole[1]])
+    assert (merged.feature_types, merged.categories) == (["int"], {})
+    np.testing.assert_array_equal(read_whole(conform(*blank, merged), CPU), [[np.nan]])
+    with pytest.raises(ValueError, match="'n' holds categories in some parts and numbers in"):
+        merge_schemas([text[1], whole[1]])

@@ -1,6 +1,6 @@
 """One column of any type as numbers: itself, seconds, or the codes of its categories."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -52,9 +52,9 @@ class Column(NamedTuple):
         return self._replace(values=values, categories=self.categories[codes])
 
 
-def code_type(n_categories: int) -> type:
+def code_type(n_categories: int) -> np.dtype:
     """Narrow codes let a batch stay float32."""
-    return np.int16 if n_categories < 2**15 else np.int32
+    return np.dtype(np.int16 if n_categories < 2**15 else np.int32)
 
 
 def look_up(entries: np.ndarray, codes: Array) -> Array:
@@ -75,18 +75,16 @@ def as_array(data: Any) -> Array:
         else:
             gap = np.array("NaT", plain.dtype) if plain.dtype.kind in "Mm" else None
         return np.where(np.ma.getmaskarray(data), gap, plain)
-    if isinstance(data, np.ndarray):
-        return np.asarray(data)
     if hasattr(data, "detach"):  # PyTorch.
         data = data.detach()
         data = data.float() if "bfloat16" in str(data.dtype) else data
-    elif "bfloat16" in str(getattr(data, "dtype", "")):  # JAX.
+    elif getattr(getattr(data, "dtype", None), "name", "") == "bfloat16":  # JAX.
         data = data.astype(np.float32)
     if is_on_gpu(data):
         return adopt(data)
     array = np.asarray(data)
     # NumPy turns the numbers in a list into text if there is any text beside them.
-    return np.array(data, object) if array.dtype.kind in "US" else array
+    return np.array(data, object) if array.dtype.kind in "US" and array is not data else array
 
 
 def from_array(values: Array) -> Column:
@@ -156,8 +154,7 @@ def from_codes(codes: Array, distinct: list[Any], is_declared: bool) -> Column:
     return Column(codes, "c", categories, time_kind, is_declared)
 
 
-@cache
-def _kind_of(kind: Any) -> str:
+def _classify(kind: type) -> str:
     if kind.__name__ in ("NoneType", "NAType", "NaTType"):
         return "null"
     if issubclass(kind, date | np.datetime64) or kind.__name__ == "Period":
@@ -171,6 +168,9 @@ def _kind_of(kind: Any) -> str:
     if issubclass(kind, str | bytes | UUID | Enum) or kind.__name__ == "Interval":
         return "text"
     raise TypeError(f"holds a {kind.__name__}, but must hold real numbers, text, dates or times")
+
+
+_kind_of: Callable[[type], str] = cache(_classify)
 
 
 def _is_null(item: Any) -> bool:

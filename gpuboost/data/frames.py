@@ -60,11 +60,13 @@ class Frame:
         return columns
 
 
-@cache
-def library_of(kind: Any) -> str:
+def _find_library(kind: type) -> str:
     """Return the package that a class comes from, or the frame library that it extends."""
     packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
     return next((name for name in packages if name in _READERS), packages[0])
+
+
+library_of: Callable[[type], str] = cache(_find_library)
 
 
 def open_frame(data: Any, by_value: bool = False) -> Frame | None:

@@ -85,6 +85,8 @@ def match_columns(
 ) -> list[int] | None:
     """Return the data's column for each of the model's, or None if they are in step."""
     wanted = schema.feature_names
+    if width != schema.n_features and _are_positions(names) and _are_positions(wanted):
+        names = None  # Such names do not show which columns are the extra ones.
     if names is not None and wanted is not None and names != wanted:
         positions = dict(zip(names, range(width), strict=True))
         absent = [name for name in wanted if name not in positions]
@@ -92,8 +94,7 @@ def match_columns(
             if len(positions) < width:
                 refuse_repeats([name for name in names if name in set(wanted)])
             return [positions[name] for name in wanted]
-        # pandas numbers the columns of a frame that was given no names.
-        is_unnamed = len(absent) == len(wanted) and names == list(map(str, range(width)))
+        is_unnamed = len(absent) == len(wanted) and _are_positions(names)
         if validate and not is_unnamed:
             more = f" and {len(absent) - 5:,} more" if len(absent) > 5 else ""
             raise ValueError(
@@ -108,6 +109,11 @@ def match_columns(
             f"{schema.n_features}.{hint}"
         )
     return None
+
+
+def _are_positions(names: list[str] | None) -> bool:
+    """pandas numbers the columns of a frame that was given no names."""
+    return names is not None and all(name == str(at) for at, name in enumerate(names))
 
 
 def conform(table: Table, own: Schema, schema: Schema, validate: bool = True) -> Table:
@@ -347,10 +353,9 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
     plain_text: set[int] = set()
     for feature in range(first.n_features):
         places = [(part, feature if picks is None else picks[feature]) for part, picks in parts]
-        # A part where a column is all missing may not know its type; `conform` checks that.
-        kinds = {part.feature_types[at] for part, at in places if part.feature_types}
-        types.append("c" if "c" in kinds else kinds.pop() if len(kinds) == 1 else "float")
-        if lists := [part.categories[at] for part, at in places if at in part.categories]:
+        types.append(_merge_types(first.name_of(feature), places))
+        lists = [part.categories[at] for part, at in places if at in part.categories]
+        if lists and types[-1] == "c":
             categories[feature] = _merge_categories(first.name_of(feature), lists)
         times.update((feature, part.times[at]) for part, at in places if at in part.times)
         plain_text.update(feature for part, at in places if at in part.plain_text)
@@ -361,6 +366,18 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
         times=times,
         plain_text=frozenset(plain_text),
     )
+
+
+def _merge_types(name: str, places: list[tuple[Schema, int]]) -> str:
+    """A part where the column is all missing reads as float, or as having no categories."""
+    kinds = {
+        part.feature_types[at]
+        for part, at in places
+        if part.feature_types and (at not in part.categories or len(part.categories[at]))
+    }
+    if "c" in kinds and kinds & {"int", "i"}:
+        raise ValueError(f"Column {name!r} holds categories in some parts and numbers in others.")
+    return "c" if "c" in kinds or not kinds else kinds.pop() if len(kinds) == 1 else "float"
 
 
 def _merge_categories(name: str, lists: list[np.ndarray]) -> np.ndarray:
