@@ -31,7 +31,8 @@ def read_feature_map(schema: Schema, fmap: FeatureMap) -> Schema:
     """Return the schema with the names and types of a file of "index name type" lines, if given."""
     if not fmap:
         return schema
-    names, types = [], []
+    names: list[str] = []
+    types: list[str] = []
     lines = Path(fmap).expanduser().read_text("utf-8-sig").splitlines()
     for number, line in enumerate(lines, start=1):
         words = line.split()
@@ -98,17 +99,22 @@ def dump_trees(model: Model, fmap: FeatureMap, with_stats: bool, dump_format: st
     return [write(walk(model, schema, tree), schema, with_stats) for tree in trees]
 
 
-def tree_to_dot(
-    model: Model, tree: int, fmap: FeatureMap = "", with_stats: bool = False, **options: Any
-) -> str:
-    """Return one tree for Graphviz. The options are those of `to_graphviz`."""
+def pick_tree(model: Model, tree: int, fmap: FeatureMap = "") -> tuple[Iterator[Node], Schema]:
+    """Return the nodes of one tree to draw, and the schema that names them."""
     require_trees(model, "Drawing a tree")
     n_trees = model.forest.n_trees
     if not -n_trees <= tree < n_trees:
         raise IndexError(f"There is no tree {tree}: the model has {n_trees}.")
     schema = read_feature_map(model.schema, fmap)
+    return walk(model, schema, tree % n_trees), schema
+
+
+def tree_to_dot(
+    model: Model, tree: int, fmap: FeatureMap = "", with_stats: bool = False, **options: Any
+) -> str:
+    """Return one tree for Graphviz. The options are those of `to_graphviz`."""
     given = {name: value for name, value in options.items() if value is not None}
-    return _as_dot(walk(model, schema, tree % n_trees), schema, with_stats, **given)
+    return _as_dot(*pick_tree(model, tree, fmap), with_stats, **given)
 
 
 def require_trees(model: Model, purpose: str) -> None:
@@ -199,6 +205,17 @@ def _drawn_test(node: Node, schema: Schema) -> str:
     return f"<{_number(float(str(narrow_thresholds(exact)[0])) if is_short else node.test)}"
 
 
+def node_label(node: Node, schema: Schema, with_stats: bool) -> str:
+    """Return the lines that a picture shows for a node, unescaped."""
+    if node.feature < 0:
+        values = ", ".join(f"{value:.6g}" for value in node.value)
+        label = f"leaf={values}" if len(node.value) == 1 else f"leaf=[{values}]"
+    else:
+        label = schema.name_of(node.feature) + _drawn_test(node, schema)
+        label += f"\ngain={node.gain:.6g}" if with_stats else ""
+    return f"{label}\ncover={node.cover:.6g}" if with_stats else label
+
+
 def _as_dot(
     nodes: Iterator[Node],
     schema: Schema,
@@ -211,16 +228,12 @@ def _as_dot(
 ) -> str:
     lines = [f"graph [ {_dot_attributes({'rankdir': 'TB'} | graph)} ]"]
     for node in nodes:
+        label = node_label(node, schema, with_stats)
         if node.feature < 0:
-            values = ", ".join(f"{value:.6g}" for value in node.value)
-            label = f"leaf={values}" if len(node.value) == 1 else f"leaf=[{values}]"
             style, edges = leaf_node_params, []
         else:
-            label = schema.name_of(node.feature) + _drawn_test(node, schema)
-            label += f"\ngain={node.gain:.6g}" if with_stats else ""
             style = condition_node_params
             edges = sorted([(node.yes, "yes", yes_color), (node.no, "no", no_color)])
-        label += f"\ncover={node.cover:.6g}" if with_stats else ""
         lines.append(f"{node.number} [ {_dot_attributes({'label': label, **(style or {})})} ]")
         for child, answer, color in edges:
             edge = {"label": answer + ", missing" * (child == node.missing), "color": color}

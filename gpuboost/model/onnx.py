@@ -50,7 +50,9 @@ def to_onnx(model: Model, path: str | os.PathLike[str] | None, dtype: Any) -> An
         raise ValueError(f"dtype must be float32 or float64, not {dtype}.")
     rows = "input"
     if not np.isnan(schema.missing):
-        is_marker = graph.apply("Equal", rows, dtype.type(schema.missing))
+        markers = np.full(schema.n_features, schema.missing, dtype)
+        markers[[*schema.categories, *schema.times]] = np.nan  # These arrive converted.
+        is_marker = graph.apply("Equal", rows, markers)
         rows = graph.apply("Where", is_marker, dtype.type(np.nan), rows)
     rows = graph.apply("Cast", rows, to=TensorProto.DOUBLE)
     if model.linear is None:

@@ -34,7 +34,7 @@ def trees_to_dataframe(model: Model, fmap: FeatureMap = "") -> Any:
     names = pd.array([*map(schema.name_of, used.tolist()), "Leaf"], "string")
     categories = np.full(len(node), None)
     for row in np.flatnonzero(by_set):
-        categories[row] = forest.categories_of(node[row]).tolist()
+        categories[row] = forest.categories_of(int(node[row])).tolist()
     leaves = forest.value[node, column] * forest.tree_weights[tree]
     target = forest.tree_outputs[tree] + column
     return pd.DataFrame(

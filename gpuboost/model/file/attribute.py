@@ -36,9 +36,10 @@ def _fingerprint(view: View) -> int:
     integers += forest.feature, forest.missing_left & (forest.left >= 0)
     integers += set_nodes, *list_categories(forest, set_nodes)
     crc = zlib.crc32(f"{view.objective} {view.n_features}".encode())
-    for arrays, dtype in (reals, "<f4"), (integers, "<i4"):
-        for array in arrays:
-            crc = zlib.crc32(np.ascontiguousarray(array, dtype).ravel(), crc)
+    for array in reals:  # Adding 0 drops the sign of -0, as some JSON tools do.
+        crc = zlib.crc32(np.ascontiguousarray(array + 0, "<f4").ravel(), crc)
+    for array in integers:
+        crc = zlib.crc32(np.ascontiguousarray(array, "<i4"), crc)
     return crc
 
 
@@ -119,6 +120,7 @@ def _restore_forest(payload: Section, forest: Forest) -> Forest:
     n_nodes, splits = len(forest.left), np.flatnonzero(forest.left >= 0)
     threshold, gain = np.zeros((2, n_nodes))
     threshold[splits] = payload.reals("threshold", len(splits))
+    threshold[np.diff(forest.set_offsets) > 0] = 0
     gain[splits] = payload.reals("gain", len(splits))
     cover = payload.reals("cover", n_nodes).astype(np.float64)
     if any(np.isnan(array).any() for array in (threshold, gain, cover)):

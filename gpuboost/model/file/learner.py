@@ -29,7 +29,6 @@ def write_document(model: Model, attributes: dict[str, str]) -> dict[str, Any]:
     view, schema, params = view_of(model), model.schema, resolve_params(model.params)
     has_classes = params.objective.startswith("multi:")
     scores = tuple(view.base_score.tolist())
-    is_uniform = len({score.hex() for score in scores}) == 1
     learner = {
         "attributes": attributes | {attribute.NAME: attribute.write_attribute(model, view)},
         "feature_names": schema.feature_names or [],
@@ -37,7 +36,7 @@ def write_document(model: Model, attributes: dict[str, str]) -> dict[str, Any]:
         "gradient_booster": _write_booster(view, schema, params),
         "learner_model_param": {
             # Releases before 3.1 read only a single number.
-            "base_score": as_text(scores[0] if is_uniform else scores),
+            "base_score": as_text(scores[0] if len(set(scores)) == 1 else scores),
             "boost_from_average": "0",
             "num_class": str(model.n_outputs if has_classes else 0),
             "num_feature": str(schema.n_features),

@@ -31,6 +31,7 @@ _SETTINGS: dict[str, tuple[str, tuple[str, ...]]] = {
     "reg:pseudohubererror": ("pseudo_huber_param", ("huber_slope",)),
     "reg:quantileerror": ("quantile_loss_param", ("quantile_alpha",)),
     "reg:squarederror": _REGRESSION,
+    "reg:squaredlogerror": ("reg_loss_param", ()),  # Older releases ask for the member.
     "reg:tweedie": ("tweedie_regression_param", ("tweedie_variance_power",)),
     "survival:aft": ("aft_loss_param", ("aft_loss_distribution", "aft_loss_distribution_scale")),
 }

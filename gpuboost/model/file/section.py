@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 INT32_MAX = 2**31 - 1
-_WORDING = {dict: "an object", list: "a list", str: "text"}
+_WORDING: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
 class Section:

@@ -20,38 +20,39 @@ def write_trees(forest: Forest, n_features: int) -> list[dict[str, Any]]:
     is_split, is_vector = forest.left >= 0, forest.leaf_size > 1
     by_set = np.diff(forest.set_offsets) > 0
     nodes = forest.tree_offsets
-    root = np.repeat(nodes[:-1], np.diff(nodes))
+    root: np.ndarray = nodes[:-1].repeat(np.diff(nodes))
     splits = np.flatnonzero(is_split)
     parents = np.full(len(root), -1 if is_vector else INT32_MAX, np.int32)
     left = root[splits] + forest.left[splits]
     parents[left] = parents[left + 1] = splits - root[splits]
 
     right = forest.left + is_split
-    columns = {}  # Name: (values, where each tree's start).
+    columns: dict[str, tuple[Any, Any]] = {}  # Name: (values, where each tree's start).
     if is_vector:
         leaves_before = offsets_of(~is_split)
-        right = np.where(is_split, right, leaves_before[:-1] - leaves_before[root]).astype(np.int32)
+        leaf_rows = leaves_before[:-1] - leaves_before[root]
+        right[~is_split] = leaf_rows[~is_split]
         leaf_starts = leaves_before[nodes] * forest.leaf_size
         columns["leaf_weights"] = forest.value[~is_split].ravel(), leaf_starts
 
     set_nodes = np.flatnonzero(by_set)
     codes, set_starts = list_categories(forest, set_nodes)
     sets = set_nodes.searchsorted(nodes)
+    tree_starts = set_starts[sets[:-1]].repeat(np.diff(sets))
+    set_numbers, segments = set_nodes - root[set_nodes], set_starts[:-1] - tree_starts
+    conditions = np.where(is_split, forest.threshold, forest.value[:, 0])
     columns |= {
         "base_weights": (forest.value.ravel(), nodes * forest.leaf_size),
         "categories": (codes.astype(np.int32), set_starts[sets]),
-        "categories_nodes": ((set_nodes - root[set_nodes]).astype(np.int32), sets),
-        "categories_segments": (
-            set_starts[:-1] - set_starts[sets[:-1]].repeat(np.diff(sets)),
-            sets,
-        ),
+        "categories_nodes": (set_numbers.astype(np.int32), sets),
+        "categories_segments": (segments, sets),
         "categories_sizes": (np.diff(set_starts), sets),
         "default_left": (forest.missing_left.view(np.uint8), nodes),
         "left_children": (forest.left, nodes),
         "loss_changes": (forest.gain, nodes),
         "parents": (parents, nodes),
         "right_children": (right, nodes),
-        "split_conditions": (np.where(is_split, forest.threshold, forest.value[:, 0]), nodes),
+        "split_conditions": (conditions, nodes),
         "split_indices": (forest.feature, nodes),
         "split_type": (by_set.view(np.uint8), nodes),
         "sum_hessian": (forest.cover, nodes),
@@ -61,7 +62,7 @@ def write_trees(forest: Forest, n_features: int) -> list[dict[str, Any]]:
         "num_feature": str(n_features),
         "size_leaf_vector": str(forest.leaf_size),
     }
-    trees = [
+    trees: list[dict[str, Any]] = [
         {"id": index, "tree_param": shared | {"num_nodes": str(size)}}
         for index, size in enumerate(np.diff(nodes).tolist())
     ]
@@ -282,7 +283,8 @@ def _read_sets(nodes: _Nodes, by_set: np.ndarray) -> tuple[np.ndarray, np.ndarra
         "has categories_segments and categories_sizes that do not tile its tree's categories",
     )
     codes = codes[: starts[-1]]
-    lowest, highest = (pick.reduceat(codes, starts[:-1]) for pick in (np.minimum, np.maximum))
+    lowest = np.minimum.reduceat(codes, starts[:-1])
+    highest = np.maximum.reduceat(codes, starts[:-1])
     refuse(
         (lowest < 0) | (highest >= _CATEGORY_LIMIT),
         f"has a category outside 0 to {_CATEGORY_LIMIT - 1}",

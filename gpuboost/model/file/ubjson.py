@@ -1,5 +1,6 @@
 """Universal Binary JSON, in the dialect that XGBoost reads: every length is an int64."""
 
+import re
 import struct
 from typing import Any
 
@@ -12,6 +13,7 @@ _SCALARS = {marker: struct.Struct(">" + code) for marker, code in _CODES.items()
 _DTYPES = {marker: np.dtype(">" + code) for marker, code in _CODES.items()}
 _ARRAY_TYPES = {dtype.newbyteorder("="): (marker, dtype) for marker, dtype in _DTYPES.items()}
 _CONSTANTS = {b"Z": None, b"T": True, b"F": False}
+_NAMED_ARRAY = re.compile(rb"L\0{7}(.)([a-z_]+)\[\$([iUIlLdD])#L(.{8})", re.DOTALL)
 _int64 = struct.Struct(">q").pack
 
 
@@ -111,7 +113,7 @@ class _Reader:
         if self._skips(b"$"):
             # Only numbers: an array of a type without bytes could be of any size.
             dtype = _DTYPES.get(self._take(1))
-            if dtype is None or not self._skips(b"#"):
+            if self._take(1) != b"#" or dtype is None:
                 raise ValueError(f"the typed array at byte {self.at} is not a count of numbers")
             count = self._length()
             return np.frombuffer(self.content, dtype, count, self._advance(count * dtype.itemsize))
@@ -125,8 +127,22 @@ class _Reader:
     def _object(self, depth: int) -> dict[str, Any]:
         if self._skips(b"#"):
             return {self._text(): self.value(depth) for _ in range(self._length())}
-        members = {}
-        while not self._skips(b"}"):
+        members: dict[str, Any] = {}
+        while True:
+            self._read_arrays(members)
+            if self._skips(b"}"):
+                return members
             key = self._text()
             members[key] = self.value(depth)
-        return members
+
+    def _read_arrays(self, members: dict[str, Any]) -> None:
+        """A shortcut for runs of typed arrays under short keys, which is what trees are."""
+        content, at = self.content, self.at
+        while match := _NAMED_ARRAY.match(content, at):
+            key_length, key, marker, count_bytes = match.groups()
+            dtype, count, start = _DTYPES[marker], int.from_bytes(count_bytes), match.end()
+            stop = start + count * dtype.itemsize
+            if len(key) != key_length[0] or stop > self.size:
+                break
+            members[key.decode()], at = np.frombuffer(content, dtype, count, start), stop
+        self.at = at

@@ -43,9 +43,12 @@ def view_of(model: Model) -> View:
         gain=narrow(forest.gain),
         cover=narrow(forest.cover),
     )
-    if linear is not None:
-        linear = replace(linear, weights=narrow(linear.weights), bias=narrow(linear.bias))
-    return View(params.objective, model.schema.n_features, base_score_of(model), forest, linear)
+    scores = base_score_of(model)
+    if linear is not None:  # XGBoost starts all its outputs from the first score.
+        bias = linear.bias + (model.intercept - model.intercept[0])
+        linear = Linear(narrow(linear.weights), narrow(bias), linear.n_rounds)
+        scores[:] = scores[0]
+    return View(params.objective, model.schema.n_features, scores, forest, linear)
 
 
 def zero_goes_left(forest: Forest) -> np.ndarray:
@@ -83,5 +86,6 @@ def model_of(view: View, schema: Schema, params: dict[str, Any]) -> Model:
     names = "tree_weights", "value", "gain", "cover"
     reals = {name: getattr(forest, name).astype(np.float64) for name in names}
     if linear is not None:
+        intercept = np.full_like(intercept, intercept[0])
         linear = Linear(linear.weights.astype(float), linear.bias.astype(float), linear.n_rounds)
     return Model(schema, params, intercept, replace(forest, threshold=threshold, **reals), linear)
