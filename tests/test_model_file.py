@@ -66,7 +66,7 @@ def with_tree(left, right):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("suffix", ["json", "ubj"])
 def test_format_version_1_stays_readable(suffix):
-    """These files are never regenerated. Only float64 thresholds tell their `serial` values apart."""
+    """These files are never regenerated. Only float64 tells their `serial` values apart."""
     expected = json.loads((FILES / "version-1-predictions.json").read_text("utf-8"))
     rows = pd.DataFrame(expected["rows"]).astype({"day": "datetime64[s]"})
     booster = load((FILES / f"version-1.{suffix}").read_bytes())
