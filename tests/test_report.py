@@ -139,6 +139,8 @@ def test_queries_are_sampled_whole(write, undrawn):
     assert any("sample of 90 of the 300 rows" in text for text in page.texts)
     assert 0 < float(page.score("ndcg@5")) <= 1
     assert "Residuals" not in page.texts
+    with pytest.raises(ValueError, match="pass qid"):
+        write(booster, x, grades)
 
 
 def test_an_estimator_is_scored_at_its_best_round(write, undrawn):

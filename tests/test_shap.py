@@ -12,6 +12,7 @@ import scipy.sparse
 
 import gpuboost as gb
 from gpuboost.data.schema import Schema
+from gpuboost.interpret import shap_values
 from gpuboost.model.forest import Forest, offsets_of
 from gpuboost.model.model import Linear, Model
 from tests.support import fit, low_cardinality
@@ -154,9 +155,7 @@ def test_approximation_credits_each_step_of_the_path(device):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(
-    ("depth", "dtype"), [(7, np.float32), (20, np.float64), (150, np.float32)], ids=str
-)
+@pytest.mark.parametrize(("depth", "dtype"), [(7, "float32"), (20, "float64"), (150, "float32")])
 def test_kernel_equals_twin_and_both_sum_to_the_margin(cuda, mode, depth, dtype):
     rng = np.random.default_rng(1)
     trees = [random_tree(rng, 24, depth, 1, k, chain=depth > 7) for k in (0, 1, 0)]
@@ -261,6 +260,19 @@ def test_a_later_range_explains_only_its_rounds():
     booster, rows = fit(x, y, rounds=4), gb.DMatrix(x[:30])
     values = booster.predict(rows, pred_contribs=True, iteration_range=(1, 3))
     np.testing.assert_allclose(values.sum(axis=1), booster.predict(rows, iteration_range=(1, 3)))
+
+
+def test_shap_values_follow_an_estimators_best_round_and_missing_marker():
+    x, y = low_cardinality(200)
+    model = gb.XGBRegressor(n_estimators=3, missing=0).fit(x, y)
+    model.get_booster().set_attr(best_iteration=0)
+    for rounds in (None, (0, 3)):
+        values, bias = shap_values(model, x, iteration_range=rounds)
+        assert values.shape == x.shape
+        wanted = model.predict(x, iteration_range=rounds)
+        np.testing.assert_allclose(values.sum(axis=1) + bias, wanted, rtol=0, atol=tolerance("cpu"))
+    with pytest.raises(ValueError, match="has its own"):
+        shap_values(model, gb.DMatrix(x), missing=1)
 
 
 def test_a_linear_model_contributes_its_terms(device):

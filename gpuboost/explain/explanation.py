@@ -22,19 +22,33 @@ def as_booster(model: Any) -> Booster:
     return booster
 
 
-def as_matrix(data: Any, schema: Schema) -> DMatrix:
-    """Return anything that predict reads as a matrix with a model's columns, without a copy."""
+def predicting_booster(model: Any) -> Booster:
+    """Return a Booster as it is, and of an estimator the rounds that its `predict` uses."""
+    booster = as_booster(model)
+    return booster if booster is model else model._best_booster()
+
+
+def as_matrix(
+    model: Any, data: Any, missing: float | None = None, validate: bool = True
+) -> DMatrix:
+    """Read data as a Booster or an estimator does to predict, without a copy."""
+    schema = as_booster(model).model.schema
     if isinstance(data, DMatrix):
-        matrix = data.like(schema)
+        if missing is not None:
+            raise ValueError("missing cannot be given with a DMatrix, which has its own.")
+        matrix = data.like(schema, validate)
         return DMatrix.assemble(matrix.table, schema, matrix.info)
-    table = read_like(data, schema)
+    if missing is None and not isinstance(model, Booster):
+        missing = model._marker()
+    table = read_like(data, schema, missing, validate)
     return DMatrix.assemble(table, schema, RowInfo(*table.shape))
 
 
 def output_names(model: Model) -> list[str]:
     """Return the class that each output stands for, or else its number."""
-    has_classes = model.classes is not None and len(model.classes) == model.n_outputs
-    return [str(name) for name in (model.classes if has_classes else range(model.n_outputs))]
+    if model.classes is not None and len(model.classes) == model.n_outputs:
+        return [str(label) for label in model.classes]
+    return [str(output) for output in range(model.n_outputs)]
 
 
 def category_names(schema: Schema, feature: int, codes: np.ndarray) -> np.ndarray:
@@ -50,10 +64,10 @@ def category_names(schema: Schema, feature: int, codes: np.ndarray) -> np.ndarra
     return np.array(names, object)[which]
 
 
-def explain(booster: Booster, data: Any) -> Any:
+def explain(booster: Any, data: Any) -> Any:
     """Return host values (n_rows, n_features), with a last axis of outputs if there are several."""
     shap, model = load("shap"), booster.model
-    matrix, schema = as_matrix(data, model.schema), model.schema
+    matrix, schema = as_matrix(booster, data), model.schema
     with matrix.table.home.activate():
         values = CPU.to_host(booster.predict(matrix, pred_contribs=True))
         numbers = np.array(read_whole(matrix.table, CPU))

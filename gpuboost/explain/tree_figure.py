@@ -156,7 +156,8 @@ def draw_tree(
     low, high = (centres - halves).min(axis=0) - 1, (centres + halves).max(axis=0) + 1
     if ax is None:
         inches = (high - low) * _FONT_POINTS / 72
-        ax = new_axes(*inches * min(1, _MOST_INCHES / inches.max()), layout=None)
+        width, height = inches * min(1, _MOST_INCHES / inches.max())
+        ax = new_axes(width, height, layout=None)
         ax.set_position((0, 0, 1, 1))
     room = ax.get_window_extent().size * 72 / ax.figure.dpi
     font = {"ha": "center", "va": "center", "fontsize": min(*room / (high - low), 12)}

@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gpuboost.data.matrix import DMatrix
-from gpuboost.explain.explanation import as_booster, as_matrix
+from gpuboost.explain.explanation import as_matrix, predicting_booster
 from gpuboost.explain.report.canvas import report_style
 from gpuboost.explain.report.evidence import Evidence, class_indices, gather
 from gpuboost.explain.report.features import feature_cards
@@ -37,16 +36,17 @@ def report(
     """
     if max_rows < 1:
         raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
-    booster = as_booster(model)
-    if booster is not model:  # An estimator predicts with its best round and its missing marker.
-        booster, X = model._best_booster(), X if isinstance(X, DMatrix) else model._matrix(X)
-    matrix, classes = as_matrix(X, booster.model.schema), booster.model.classes
+    booster, matrix = predicting_booster(model), as_matrix(model, X)
+    classes = booster.model.classes
     if not matrix.num_row():
         raise ValueError("X has no rows to report on.")
     is_single_label = booster.model.n_outputs == 1 or booster.params.num_class > 1
     if y is not None and classes is not None and is_single_label:
         y = class_indices(y, classes)
     matrix.set_info(qid=qid, label=y, weight=sample_weight, base_margin=base_margin)
+    is_ranked = booster.params.objective.startswith("rank:") and matrix.info.label is not None
+    if is_ranked and matrix.info.query_offsets is None:
+        raise ValueError("A ranking model is scored by query: pass qid, or a DMatrix with groups.")
 
     with replacing(path) as temporary, report_style(), matrix.table.home.activate():
         evidence = gather(booster, matrix, max_rows)

@@ -77,7 +77,7 @@ def _sample(matrix: DMatrix, max_rows: int) -> DMatrix:
     return matrix.slice(np.flatnonzero(kept.repeat(sizes)), allow_groups=True)
 
 
-def _predict(booster: Booster, sample: DMatrix, **options: bool) -> np.ndarray:
+def _predict(booster: Booster, sample: DMatrix, **options: Any) -> np.ndarray:
     return CPU.to_host(booster.predict(sample, strict_shape=True, **options))
 
 
