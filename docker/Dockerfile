@@ -1,6 +1,6 @@
 # Build from the repository's root: docker build --file docker/Dockerfile --tag gpuboost .
 # Any glibc base with Python 3.13 and venv will do. CUDA comes from wheels, the driver from the host.
-ARG BASE=docker.io/library/python:3.13-slim-trixie
+ARG BASE=python:3.13-slim-trixie
 
 FROM ${BASE} AS build
 # gpu or cpu

@@ -179,9 +179,11 @@ def test_missing_markers_travel_with_the_model(run, frame):
     frame.assign(size=frame["size"].where(frame.price < 3, -999)).to_csv("t.csv", index=False)
     run(TRAIN + " --rounds 3 --na-values=-999")
     Path("new.csv").write_text("size,shop,noise\n-999,7,1\n,7,1\n0,7,1\n")
-    run("predict m.json new.csv --output p.csv")
-    marked, empty, least = pd.read_csv("p.csv").probability_yes
-    assert marked == empty > least
+    pd.read_csv("new.csv").to_parquet("new.parquet")
+    for name in ("new.csv", "new.parquet"):
+        run(f"predict m.json {name} --output p.csv")
+        marked, empty, least = pd.read_csv("p.csv").probability_yes
+        assert marked == empty > least
 
 
 def test_predict_works_in_batches_and_keeps_the_order(run, monkeypatch):
@@ -303,6 +305,24 @@ def test_a_record_repeats_its_run_from_another_folder(run, refused, monkeypatch)
     assert not run("train --repeat ../m.run.json --model again.json --seed 6")["is_identical"]
     Path("../t.csv").write_bytes(content("../t.csv") + b"1,7,1,1,no\n")
     assert "files differ" in refused("train --repeat ../m.run.json --model again.json")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--target bought --ignore price --subsample 0.8 --categorical noise",
+        "--target price --ignore bought --weight noise --cache . --valid t.csv",
+        "--target noise --ignore price --qid shop --validation-fraction 0.3",
+    ],
+)
+def test_a_streamed_data_set_gives_the_same_model(run, frame, options):
+    frame.assign(id=[f"c{i}" for i in range(300)]).to_parquet("set", partition_cols=["shop"])
+    line = f"train set --rounds 3 --max-depth 3 {options}"
+    whole = run(line.replace(" --cache .", "") + " --model whole.json")
+    assert "shop" in whole["columns"].get("qid", whole["columns"]["categories"])
+    streamed = run(line + " --model m.json --stream")
+    assert content("m.json") == content("whole.json") and streamed["history"] == whole["history"]
+    assert run("train --repeat m.run.json --model again.json")["is_identical"]
 
 
 def test_the_report(run):

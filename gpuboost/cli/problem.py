@@ -6,22 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gpuboost.backends import choose_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.cli.arguments import UsageError
 from gpuboost.cli.console import listing, say
 from gpuboost.cli.settings import Settings
-from gpuboost.cli.sheets import Habits, read_training
+from gpuboost.cli.sheets import Habits, Sheet, read_training
 from gpuboost.cli.task import Task, check_labels, infer_task
+from gpuboost.data.files.sources import Files
+from gpuboost.data.holdout import hold_out
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.schema import Schema
+from gpuboost.objectives import make_objective
 from gpuboost.params import resolve_params
 
 
 @dataclass(frozen=True)
 class Problem:
     data: DMatrix
+    n_rows: int
     task: Task
     habits: Habits
     order: np.ndarray | None = None  # Each row's position in the files, if they were rearranged.
@@ -40,13 +45,32 @@ def count_rounds(settings: Settings, stops_early: bool) -> int:
     return settings.rounds or (1000 if stops_early else 100)
 
 
-def read_problem(paths: Sequence[Path], settings: Settings) -> Problem:
-    sheet, habits = read_training(paths, settings)
+def pose(sheet: Sheet, habits: Habits, settings: Settings) -> Problem:
     task = infer_task(sheet.roles, settings)
     data = sheet.to_matrix(task.classes)
     with sheet.locating():
         check_labels(data, resolve_params(task.params))
-    return Problem(data, task, habits, sheet.order)
+    return Problem(data, data.num_row(), task, habits, sheet.order)
+
+
+def read_problem(paths: Files, settings: Settings) -> Problem:
+    problem = pose(*read_training(paths, settings), settings)
+    pa.default_memory_pool().release_unused()
+    return problem
+
+
+def split(problem: Problem, fraction: float) -> tuple[DMatrix, DMatrix | None]:
+    """Return the matrix to train on, and the rows held out of it."""
+    if not fraction:
+        return problem.data, None
+    params = resolve_params(problem.task.params)
+    return hold_out(
+        problem.data,
+        fraction,
+        params.seed,
+        stratify=problem.task.classes is not None,
+        by_weight=make_objective(params).is_pointwise and params.tree_method == "hist",
+    )
 
 
 def _columns_by_type(schema: Schema) -> dict[str, list[str]]:
@@ -60,7 +84,7 @@ def _columns_by_type(schema: Schema) -> dict[str, list[str]]:
 def describe(problem: Problem, paths: Sequence[Path]) -> dict[str, Any]:
     """Print what was inferred, and return it."""
     data, task = problem.data, problem.task
-    say("data", f"{data.num_row():,} rows, {data.num_col():,} features from {listing(paths, 3)}")
+    say("data", f"{problem.n_rows:,} rows, {data.num_col():,} features from {listing(paths, 3)}")
     columns = _columns_by_type(data.schema)
     sizes = {data.schema.name_of(f): len(values) for f, values in data.schema.categories.items()}
     for kind, names in columns.items():
@@ -69,7 +93,7 @@ def describe(problem: Problem, paths: Sequence[Path]) -> dict[str, Any]:
         say(role, listing(names))
     say("task", str(task))
     return {
-        "rows": data.num_row(),
+        "rows": problem.n_rows,
         "features": data.num_col(),
         "columns": columns | problem.habits.roles,
         "task": task.name,

@@ -5,7 +5,6 @@ import json
 import os
 import platform
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +14,7 @@ from gpuboost import __version__
 from gpuboost.backends import DeviceError
 from gpuboost.callback import TrainingCallback
 from gpuboost.cli.settings import Settings, read_layer
+from gpuboost.data.files.sources import Files
 
 FORMAT = 1
 # These say where results go or how fast they come, and never change the model.
@@ -90,14 +90,14 @@ class GpuPeak(TrainingCallback):
             self.bytes = max(size, self.bytes or 0)
 
 
-def repeatable(
-    settings: Settings, files: dict[str, Sequence[Path]], folder: Path
-) -> dict[str, Any]:
+def repeatable(settings: Settings, files: dict[str, Files], folder: Path) -> dict[str, Any]:
     """Return the options and parameters, with the files' paths as seen from `folder`."""
     options = {k: v for k, v in settings.given.items() if k not in _INCIDENTAL_OPTIONS}
     for name, paths in files.items():
         if paths:
-            options[name] = [os.path.relpath(path.resolve(), folder.resolve()) for path in paths]
+            options[name] = [
+                os.path.relpath(path.resolve(), folder.resolve()) for path in paths.sources
+            ]
     return options | {
         "params": {k: v for k, v in settings.params.items() if k not in _INCIDENTAL_PARAMS}
     }
@@ -106,7 +106,8 @@ def repeatable(
 def identity(settings: Settings, digests: dict[str, list[str]]) -> dict[str, Any]:
     """Return all that the rounds of a model depend on."""
     found = repeatable(settings, {}, Path())
-    found.pop("rounds", None)
+    for name in ("rounds", "stream"):
+        found.pop(name, None)
     return found.pop("params") | found | digests | {"version": __version__}
 
 

@@ -21,7 +21,7 @@ from gpuboost.cli.settings import Settings
 from gpuboost.data.files import libsvm, name_column
 from gpuboost.data.files.cells import Column, Kind
 from gpuboost.data.files.rows import Rows, match_columns
-from gpuboost.data.files.sources import find_format
+from gpuboost.data.files.sources import Files, find_format
 from gpuboost.data.files.tables import TableFiles
 from gpuboost.data.info import RowInfo
 from gpuboost.data.labels import encode_labels, read_labels
@@ -31,7 +31,7 @@ from gpuboost.data.schema import Schema
 
 ATTRIBUTE = "gpuboost_files"
 ROLES = ("target", "weight", "qid", "base_margin", "label_lower_bound", "label_upper_bound")
-_TEXT_OPTIONS = ("delimiter", "decimal", "header", "skip_rows", "na_values", "date_format")
+_TEXT_OPTIONS = ("delimiter", "decimal", "header", "skip_rows", "date_format")
 _LEAST_IDS = 20
 _ID_SHARE = 0.9
 
@@ -116,9 +116,12 @@ class Sheet:
 def is_libsvm(paths: Sequence[Path], settings: Settings) -> bool:
     """Also refuses the options that the files' format has no use for."""
     found = settings.format or find_format(paths[0])
+    if found == "parquet" and not settings.valid:
+        settings.refuse((*_TEXT_OPTIONS, "encoding"), "on Parquet files")
     if found == "libsvm":
         settings.refuse(
-            (*ROLES, *_TEXT_OPTIONS, "ignore", "categorical", "keep"), "on LIBSVM files"
+            (*ROLES, *_TEXT_OPTIONS, "na_values", "ignore", "categorical", "keep"),
+            "on LIBSVM files",
         )
     return found == "libsvm"
 
@@ -154,7 +157,8 @@ def _table_sheet(rows: Rows, n_features: int, roles: dict[str, list[str]]) -> Sh
         found[role] = columns[0] if len(columns) == 1 else np.column_stack(columns)
     first_kept = n_features + sum(map(len, roles.values()))
     kept = dict(zip(rows.data.column_names[first_kept:], rest, strict=True))
-    return Sheet(rows.data.select(range(n_features)), found, rows.locate, kept)
+    places = Rows(None, rows.spans)  # Does not keep the table alive.
+    return Sheet(rows.data.select(range(n_features)), found, places.locate, kept)
 
 
 def choose_columns(files: TableFiles, settings: Settings) -> tuple[list[str], list[str], Habits]:
@@ -179,7 +183,7 @@ def _counts_rows(column: pa.ChunkedArray) -> bool:
     return is_number and bool((np.diff(column[:1000].to_numpy()) == 1).all())
 
 
-def _without_ids(features: pa.Table, wanted: Sequence[str]) -> pa.Table:
+def without_ids(features: pa.Table, wanted: Sequence[str]) -> pa.Table:
     """A model could only memorise an ID. Text IDs are left out; a row number is pointed out."""
     for name in features.column_names:
         column = features[name]
@@ -200,11 +204,10 @@ def _without_ids(features: pa.Table, wanted: Sequence[str]) -> pa.Table:
     return features
 
 
-def read_training(paths: Sequence[Path], settings: Settings) -> tuple[Sheet, Habits]:
-    if is_libsvm(paths, settings):
-        return _sparse_sheet(libsvm.read(paths, settings.reading())).by_query(), Habits()
-    files = TableFiles(paths, settings.reading())
-    features, categorical, habits = choose_columns(files, settings)
+def read_roles(
+    files: TableFiles, features: Sequence[str], categorical: Sequence[str], habits: Habits
+) -> Sheet:
+    """Read the given features and the columns that have roles, inferring their types."""
     columns = [Column(name, Kind.TEXT if name in categorical else Kind.ANY) for name in features]
     for role, names in habits.roles.items():
         kind = {"target": Kind.ANY, "qid": Kind.TEXT}.get(role, Kind.NUMBER)
@@ -212,7 +215,16 @@ def read_training(paths: Sequence[Path], settings: Settings) -> tuple[Sheet, Hab
     sheet = _table_sheet(files.read(columns), len(features), habits.roles)
     for text in files.notes:
         note(text)
-    return replace(sheet, features=_without_ids(sheet.features, categorical)).by_query(), habits
+    return sheet
+
+
+def read_training(paths: Files, settings: Settings) -> tuple[Sheet, Habits]:
+    if is_libsvm(paths, settings):
+        return _sparse_sheet(libsvm.read(paths, settings.reading())).by_query(), Habits()
+    files = TableFiles(paths, settings.reading())
+    features, categorical, habits = choose_columns(files, settings)
+    sheet = read_roles(files, features, categorical, habits)
+    return replace(sheet, features=without_ids(sheet.features, categorical)).by_query(), habits
 
 
 def _typed_like(name: str, values: np.ndarray | None) -> Column:
@@ -225,7 +237,7 @@ class ModelReader:
 
     def __init__(
         self,
-        paths: Sequence[Path],
+        paths: Files,
         settings: Settings,
         schema: Schema,
         classes: np.ndarray | None,
@@ -257,6 +269,8 @@ class ModelReader:
         for name in set(names) & set(apart):
             raise UsageError(f"Column {name!r} is one of the model's features.")
         self.columns = [_typed_like(name, schema.categories.get(i)) for i, name in enumerate(names)]
+        for feature, kind in schema.times.items():
+            self.columns[feature].kind = Kind.DATE if kind == "datetime" else Kind.VERBATIM
         for role, members in self.roles.items():
             for name in members:
                 labels = classes if role == "target" else None

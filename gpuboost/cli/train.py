@@ -1,7 +1,6 @@
 """`gpuboost train`."""
 
 import time
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,17 +12,15 @@ from gpuboost.callback import TrainingCallback
 from gpuboost.cli import record
 from gpuboost.cli.arguments import UsageError
 from gpuboost.cli.checkpoint import Keeper, State, Stopping
-from gpuboost.cli.console import describe_scores, note, say, to_json
+from gpuboost.cli.console import describe_scores, listing, note, say, to_json
 from gpuboost.cli.explain import write_report
-from gpuboost.cli.problem import Problem, count_rounds, describe, open_device, read_problem
+from gpuboost.cli.problem import Problem, count_rounds, describe, open_device, read_problem, split
 from gpuboost.cli.settings import Settings, check_outputs, read_config
 from gpuboost.cli.sheets import ATTRIBUTE, ModelReader
 from gpuboost.cli.task import check_labels
-from gpuboost.data.files.sources import expand
-from gpuboost.data.holdout import hold_out
+from gpuboost.data.files.sources import Files, expand
 from gpuboost.data.matrix import DMatrix
 from gpuboost.files import write_atomically
-from gpuboost.objectives import make_objective
 from gpuboost.params import PARAMETERS, resolve_params
 from gpuboost.training import train
 
@@ -44,6 +41,8 @@ def _check(settings: Settings) -> None:
         settings.refuse(["early_stopping_rounds"], "without validation data")
     if not settings.stream:
         settings.refuse(["cache"], "without --stream")
+    elif settings.cache and not Path(settings.cache).expanduser().is_dir():
+        raise ValueError(f"--cache {settings.cache} is not a folder.")
     if not settings.checkpoint:
         settings.refuse(["resume", "checkpoint_seconds"], "without --checkpoint")
     elif Path(settings.checkpoint).expanduser().exists() and not settings.resume:
@@ -54,29 +53,22 @@ def _check(settings: Settings) -> None:
         raise UsageError("--checkpoint-seconds must be at least 0.")
 
 
-def _split(
-    problem: Problem, paths: Sequence[Path], settings: Settings
-) -> tuple[DMatrix, DMatrix | None]:
-    """Return the matrices for training and validation."""
-    data, classes, params = problem.data, problem.task.classes, resolve_params(problem.task.params)
-    if paths:
-        sheet = ModelReader(paths, settings, data.schema, classes, problem.habits).read()
+def _read(files: dict[str, Files], settings: Settings) -> tuple[Problem, DMatrix, DMatrix | None]:
+    """Return the problem, and its matrices for training and validation."""
+    if settings.stream:
+        from gpuboost.cli.stream import stream_problem
+
+        problem, data, valid = stream_problem(files["data"], settings, _fraction(settings))
+    else:
+        problem = read_problem(files["data"], settings)
+        data, valid = split(problem, _fraction(settings))
+    if files["valid"]:
+        classes = problem.task.classes
+        sheet = ModelReader(files["valid"], settings, data.schema, classes, problem.habits).read()
         valid = sheet.to_matrix(classes, data.schema)
         with sheet.locating():
-            check_labels(valid, params)
-        say("validation", f"{valid.num_row():,} rows from {paths[0]}")
-        return data, valid
-    if not _fraction(settings):
-        return data, None
-    data, valid = hold_out(
-        data,
-        _fraction(settings),
-        params.seed,
-        stratify=classes is not None,
-        by_weight=make_objective(params).is_pointwise,
-    )
-    say("validation", f"{valid.num_row():,} rows held out")
-    return data, valid
+            check_labels(valid, resolve_params(problem.task.params))
+    return problem, data, valid
 
 
 def _fit(
@@ -131,12 +123,7 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
     hasher = ThreadPoolExecutor(2)
     try:
         hashing = {name: hasher.map(record.digest, paths) for name, paths in files.items()}
-        if settings.stream:
-            from gpuboost.cli.stream import stream_problem
-
-            problem = stream_problem(files["data"], settings)
-        else:
-            problem = read_problem(files["data"], settings)
+        problem, data, valid = _read(files, settings)
         digests = {name: list(results) for name, results in hashing.items()}
     finally:
         hasher.shutdown(wait=False, cancel_futures=True)
@@ -144,7 +131,9 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
         if digests[name] != earlier["sha256"].get(name):
             raise ValueError(f"The {name} files differ from those of the run in {settings.repeat}.")
     summary = describe(problem, files["data"])
-    data, valid = _split(problem, files["valid"], settings)
+    if valid:
+        origin = f"from {listing(files['valid'], 3)}" if settings.valid else "held out"
+        say("validation", f"{valid.num_row():,} rows {origin}")
 
     read = time.perf_counter()
     booster, state = _fit(problem, data, valid, settings, record.identity(settings, digests), peak)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -24,9 +24,14 @@ _MISSING_NUMBERS = ("None", "none", "na", "NaT", "-", "--", ".")
 # What a reader would call a number, whether or not it can be converted.
 NUMBER_LIKE = (
     r"[-+−(]?[$€£¥]? ?[-+−]?(?:[0-9][0-9.,' \xa0]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?"
-    r" ?[%$€£¥)]?|[-+]?(?:inf|Inf|Infinity)"
+    r" ?[-%$€£¥)]?|[-+]?(?:inf|Inf|Infinity)"
 ).replace("\\xa0", "\xa0\u202f")
-_DATE_LIKE = r"[0-9]{1,4}(?:/[0-9]{1,2}/|-[0-9]{1,2}-|\.[0-9]{1,2}\.)[0-9]{2,4}(?:[ T].*)?"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE_LIKE = (
+    rf"(?:[0-9]{{1,4}}(?:/[0-9]{{1,2}}/|-[0-9]{{1,2}}-|\.[0-9]{{1,2}}\.|[- ]{_MONTH}[- ])"
+    rf"|{_MONTH} [0-9]{{1,2}},? )[0-9]{{2,4}}(?:[ T].*)?"
+)
+_WITH_UNIT = r"[-+]?[0-9][0-9.,]* [\pL°/]{1,4}"
 _GROUPING = {".": ",' \xa0\u202f", ",": ".' \xa0\u202f"}  # By decimal mark.
 _NUMERALS = {
     mark: rf"[-+]?(?:[1-9][0-9]{{0,2}}(?:[{grouping}][0-9]{{3}})+|[0-9]*)(?:[{mark}][0-9]*)?"
@@ -85,6 +90,23 @@ def _present(values: pa.Array) -> np.ndarray:
 
 def _without(values: pa.Array, markers: Iterable[Any]) -> pa.Array:
     is_marker = pc.is_in(values, pa.array(markers, values.type))
+    return pc.if_else(is_marker, pa.scalar(None, values.type), values)
+
+
+def mark_missing(values: pa.Array, markers: Sequence[str]) -> pa.Array:
+    """Make the marked values of a typed column null. A marker -999 also stands for -999.0."""
+    if markers and pa.types.is_dictionary(values.type):
+        return mark_missing(values.dictionary, markers).dictionary_encode().take(values.indices)
+    if markers and values.type in (pa.string(), pa.large_string()):
+        return _without(values, markers)
+    numbers = []
+    for text in markers:
+        with suppress(ValueError):
+            numbers.append(float(text))
+    numbers = [number for number in numbers if number == number]
+    if not numbers or not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+        return values
+    is_marker = pc.is_in(values.cast(pa.float64(), safe=False), pa.array(numbers))
     return pc.if_else(is_marker, pa.scalar(None, values.type), values)
 
 
@@ -157,6 +179,7 @@ def _dates(values: pa.Array, spelling: Spelling) -> pa.Array:
             dates = _converted(values, lambda part: pc.strptime(part, spelling.date_format, "us"))
             return dates.cast(pa.timestamp("us"))
     zone = "UTC" if _matches(values, r".*:[0-9.]+ ?(?:Z|[-+][0-9:]+)").any() else None
+    values = pc.replace_substring_regex(values, r"^([0-9]{4})/([0-9]{2})/", r"\1-\2-")
     to_microseconds = pc.replace_substring_regex(values, r"(\.[0-9]{6})[0-9]+", r"\1")
     dates = _converted(to_microseconds, lambda part: part.cast(pa.timestamp("us", zone)))
     return dates.cast(pa.timestamp("us"))
@@ -182,7 +205,7 @@ class Column:
             if cells.null_count == len(cells):
                 return pa.nulls(len(cells))
             self.kind = Kind.NUMBER
-            return self._mark_missing(cells.cast(pa.float64(), safe=False), spelling)
+            return mark_missing(cells.cast(pa.float64(), safe=False), spelling.missing_text)
         if self.kind is Kind.VERBATIM:
             return cells
         encoded = cells.dictionary_encode()  # Distinct values, in order of their first rows.
@@ -218,18 +241,8 @@ class Column:
                 misfits.append(misfit)
                 continue
             self.kind = kind
-            return self._mark_missing(parsed, spelling) if kind is Kind.NUMBER else parsed
+            return mark_missing(parsed, spelling.missing_text)
         raise max(misfits, key=lambda misfit: (misfit.is_ambiguous, misfit.index))
-
-    @staticmethod
-    def _mark_missing(numbers: pa.Array, spelling: Spelling) -> pa.Array:
-        """A marker such as -999 also stands for -999.0."""
-        markers = []
-        for text in spelling.missing_text:
-            with suppress(ValueError):
-                markers.append(float(text))
-        markers = [marker for marker in markers if marker == marker]
-        return _without(numbers, markers) if markers else numbers
 
     def _refusal(self, place: str, value: str, is_ambiguous: bool = False) -> ValueError:
         start = f"{place}, column {self.name!r}: {value[:60]!r}"
@@ -258,7 +271,9 @@ class Column:
         values = pc.utf8_normalize(values, "NFKC")
         for kind, pattern in ((Kind.DATE, _DATE_LIKE), (Kind.NUMBER, NUMBER_LIKE)):
             is_like = _matches(values, pattern)
-            if 2 * counts[is_like].sum() > counts.sum() or 2 * is_like.sum() > len(values) > 10:
+            # A few values such as "36 mo" make good categories; many are measurements.
+            n_like = (is_like | (kind is Kind.NUMBER and _matches(values, _WITH_UNIT))).sum()
+            if 2 * counts[is_like].sum() > counts.sum() or 2 * n_like > len(values) > 10:
                 self.kind = kind
                 return self.convert(column.cast(pa.string()).fill_null(""), spelling, locate)
         return column

@@ -4,11 +4,12 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpuboost.data.files.cells import Column, Kind
+from gpuboost.data.files.cells import Column, Kind, mark_missing
 from gpuboost.data.files.options import Options
 from gpuboost.data.files.rows import Rows, Span
 from gpuboost.data.files.sources import open_bytes
@@ -19,8 +20,8 @@ BATCH_CELLS = 1 << 22
 class ParquetFile:
     has_header = True
 
-    def __init__(self, path: Path, options: Options, notes: list[str]) -> None:
-        self.path = path
+    def __init__(self, path: Path, options: Options, partition: dict[str, Any]) -> None:
+        self.path, self.markers = path, options.na_values or ()
         with self._open() as file:
             schema = file.schema_arrow
         index = (schema.pandas_metadata or {}).get("index_columns", [])
@@ -29,6 +30,8 @@ class ParquetFile:
             "" if name in index and name.startswith("__index_level_") else name
             for name in schema.names
         ]
+        self.partition = {key: value for key, value in partition.items() if key not in self.names}
+        self.names += self.partition
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
@@ -44,9 +47,12 @@ class ParquetFile:
     def batches(self, columns: Sequence[Column], fields: Sequence[int]) -> Iterator[Rows]:
         names, row = [self.names[field] for field in fields], 1
         with self._open() as file:
-            for batch in file.iter_batches(max(BATCH_CELLS // len(names), 1024), columns=names):
+            stored = [name for name in dict.fromkeys(names) if name not in self.partition]
+            for batch in file.iter_batches(max(BATCH_CELLS // len(names), 1024), columns=stored):
+                cells = {key: pa.repeat(value, len(batch)) for key, value in self.partition.items()}
+                cells |= {name: batch[name] for name in stored}
                 arrays = [
-                    _convert(batch[name], column)
+                    _convert(mark_missing(cells[name], self.markers), column)
                     for name, column in zip(names, columns, strict=True)
                 ]
                 span = Span(self.path, range(row, row + batch.num_rows), "row")

@@ -33,25 +33,46 @@ _FOREIGN = dict.fromkeys((".xlsx", ".xls", ".ods"), "a workbook") | {
 }
 
 
-def expand(patterns: Pattern | Sequence[Pattern]) -> list[Path]:
+class Files(list[Path]):
+    """The files of one table, in order."""
+
+    def __init__(self) -> None:
+        self.sources: list[Path] = []  # The same, but with each Parquet data set as its folder.
+        self.partitions: dict[Path, dict[str, Any]] = {}  # Columns from folders named key=value.
+
+    def add_folder(self, folder: Path) -> None:
+        from gpuboost.data.stream import ParquetIter
+
+        try:
+            found = {Path(path): keys for path, keys in ParquetIter(folder, None).files}
+        except (ValueError, FileNotFoundError):
+            raise ValueError(
+                f"{folder} is not a folder of whole Parquet files; name other files with a glob "
+                f"such as '{folder / '*.csv'}'."
+            ) from None
+        self.extend(found)
+        self.partitions |= found
+        self.sources.append(folder)
+
+
+def expand(patterns: Pattern | Sequence[Pattern]) -> Files:
     """Return the files of paths, globs and folders of Parquet files, each glob's in name order."""
-    paths: list[Path] = []
+    files = Files()
     for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
         path = Path(pattern).expanduser()
         if path.is_dir():
-            found = [each for each in path.rglob("[!._]*") if each.suffix.lower() in _PARQUET]
-        elif path.is_file():  # A name with brackets in it is no glob.
-            found = [path]
-        elif path.exists():
+            files.add_folder(path)
+            continue
+        if path.exists() and not path.is_file():
             raise ValueError(f"{path} is a pipe or a device; save its rows to a file first.")
-        else:
-            found = [Path(each) for each in glob.glob(str(path), recursive=True)]
-        found = sorted(each for each in found if each.is_file())
+        # A name with brackets in it is no glob.
+        names = [str(path)] if path.exists() else sorted(glob.glob(str(path), recursive=True))
+        found = [Path(name) for name in names if os.path.isfile(name)]
         if not found:
-            problem = "holds no Parquet files" if path.is_dir() else "matches no file"
-            raise FileNotFoundError(f"{os.fspath(pattern)} {problem}.")
-        paths += found
-    return paths
+            raise FileNotFoundError(f"{os.fspath(pattern)} matches no file.")
+        files.extend(found)
+        files.sources += found
+    return files
 
 
 def _open_zip(path: Path) -> IO[bytes]:

@@ -11,7 +11,7 @@ from gpuboost.data.files.delimited import DelimitedFile
 from gpuboost.data.files.options import Options
 from gpuboost.data.files.parquet import ParquetFile
 from gpuboost.data.files.rows import Rows, find_columns
-from gpuboost.data.files.sources import find_format
+from gpuboost.data.files.sources import Files, find_format
 
 
 class TableFiles:
@@ -20,7 +20,7 @@ class TableFiles:
     `notes` collects, for the user, whatever was skipped or assumed.
     """
 
-    def __init__(self, paths: Sequence[Path], options: Options) -> None:
+    def __init__(self, paths: Files, options: Options) -> None:
         self.paths, self.options = paths, options
         self.notes: list[str] = []
         self.first = self._open(paths[0])
@@ -35,8 +35,9 @@ class TableFiles:
         self.first.names = list(names)
 
     def _open(self, path: Path) -> DelimitedFile | ParquetFile:
-        is_parquet = (self.options.format or find_format(path)) == "parquet"
-        return (ParquetFile if is_parquet else DelimitedFile)(path, self.options, self.notes)
+        if (self.options.format or find_format(path)) == "parquet":
+            return ParquetFile(path, self.options, self.paths.partitions.get(path, {}))
+        return DelimitedFile(path, self.options, self.notes)
 
     def _parts(self, columns: Sequence[Column]) -> Iterator[Rows]:
         is_empty = True
