@@ -74,6 +74,7 @@ def test_any_labels_come_back(tmp_path, labels):
         assert repr(each.classes_.tolist()) == repr(labels)
         assert repr(each.predict(x).tolist()) == repr(y.tolist())
         assert each.n_classes_ == len(labels)
+        assert each.score(x, pd.Series(y)) == 1
 
 
 @pytest.mark.parametrize(

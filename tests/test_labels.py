@@ -1,5 +1,7 @@
 """Class labels, and the rows held out for early stopping."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -19,6 +21,7 @@ TEXT = ["lo", "hi", "é", "lo"]
     [
         *[(make(TEXT), TEXT) for make in (list, np.array, pd.Series, pd.Categorical, pl.Series)],
         (pl.Series(TEXT, dtype=pl.Categorical), TEXT),
+        (pd.Series(TEXT, index=[9, 8, 7, 6]).astype(pd.CategoricalDtype(["z", *TEXT[:3]])), TEXT),
         (pa.chunked_array([TEXT]), TEXT),
         (pd.DataFrame({"y": TEXT}), TEXT),
         (np.array(TEXT, np.dtypes.StringDType()), TEXT),
@@ -68,6 +71,11 @@ def test_an_unknown_label_is_named(backend, classes):
         encode_labels(backend.to_device(np.array([0, 1, 0])), np.array(classes))
 
 
+def test_unknown_text_is_named():
+    with pytest.raises(ValueError, match="row 2 has é"):
+        encode_labels(read_labels(pd.Series(TEXT)), np.array(["hi", "lo"]))
+
+
 def test_every_class_keeps_its_share():
     strata = np.random.default_rng(0).permutation(np.repeat([0, 1, 2, 3], [900, 100, 2, 1]))
     held = choose_held_out(len(strata), 0.1, 0, strata)
@@ -81,6 +89,28 @@ def test_every_class_keeps_its_share():
 def test_a_bad_fraction_is_refused(fraction):
     with pytest.raises(ValueError, match=r"validation_fraction must be a number in \(0, 1\)"):
         choose_held_out(10, fraction, 0)
+
+
+def test_workers_hold_out_the_rows_that_one_would():
+    rows = np.arange(100)
+    parts = np.split(rows, [30, 30])
+    everyones = [(len(part), part % 3) for part in parts]
+
+    def held(part, collective=None):
+        data = gb.DMatrix(part[:, None] + 1.0, part % 3)
+        data.collective = collective or data.collective
+        return hold_out(data, 0.2, 0, stratify=True)[1].get_data().data.tolist()
+
+    by_worker = [
+        held(part, SimpleNamespace(rank=rank, size=3, gather=lambda own: everyones))
+        for rank, part in enumerate(parts)
+    ]
+    assert [row for own in by_worker for row in own] == held(rows)
+
+
+def test_too_few_rows_to_hold_out_are_refused():
+    with pytest.raises(ValueError, match="two rows of one class"):
+        hold_out(gb.DMatrix([[0], [1]], [0, 1]), 0.5, 0, stratify=True)
 
 
 def test_queries_stay_whole():

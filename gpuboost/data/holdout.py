@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuboost.backends import CPU, home_of
+from gpuboost.collective import Collective
 from gpuboost.data.matrix import DMatrix
 
 
@@ -21,7 +22,7 @@ def choose_held_out(
     if strata is None:
         order, sizes = None, [count]
     else:
-        strata = strata.astype(np.uint16)  # NumPy sorts these by radix.
+        strata = strata.astype(np.uint16, copy=False)  # NumPy sorts these by radix.
         order, sizes = strata.argsort(kind="stable"), np.bincount(strata).tolist()
     chosen, start = [np.empty(0, np.int64)], 0
     for size in sizes:
@@ -33,6 +34,21 @@ def choose_held_out(
         start += size
     held = np.concatenate(chosen)
     return held if order is None else np.sort(order[held])
+
+
+def _choose_own(
+    workers: Collective, count: int, fraction: float, seed: int, strata: np.ndarray | None
+) -> np.ndarray:
+    """Choose among the items of all workers, so that their number does not change the choice."""
+    counts, parts = zip(*workers.gather((count, strata)), strict=True)
+    known = [part for part in parts if part is not None]
+    held = choose_held_out(sum(counts), fraction, seed, np.concatenate(known) if known else None)
+    if not len(held):
+        raise ValueError(
+            "Holding rows out for validation needs two queries, or two rows of one class."
+        )
+    own = held - sum(counts[: workers.rank])
+    return own[(own >= 0) & (own < count)]
 
 
 def hold_out(
@@ -47,16 +63,12 @@ def hold_out(
     if info.query_offsets is not None:
         sizes = np.diff(info.query_offsets)
         is_held = np.zeros(len(sizes), bool)
-        is_held[choose_held_out(len(sizes), fraction, seed)] = True
+        is_held[_choose_own(data.collective, len(sizes), fraction, seed, None)] = True
         held = np.flatnonzero(is_held.repeat(sizes))
     else:
         has_classes = stratify and info.label is not None and info.label.shape[1] == 1
-        strata = CPU.to_host(info.label)[:, 0] if has_classes else None
-        held = choose_held_out(info.n_rows, fraction, seed, strata)
-    if not len(held) and data.collective.size == 1:
-        raise ValueError(
-            "Holding rows out for validation needs two queries, or two rows of one class."
-        )
+        strata = CPU.to_host(info.label)[:, 0].astype(np.uint16) if has_classes else None
+        held = _choose_own(data.collective, info.n_rows, fraction, seed, strata)
     validation = _take(data, held)
     if not by_weight or info.query_offsets is not None:
         return _take(data, np.delete(np.arange(info.n_rows), held)), validation

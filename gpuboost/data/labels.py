@@ -1,5 +1,6 @@
 """Class labels of any type, and the indices that stand for them."""
 
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
@@ -8,11 +9,33 @@ from scipy.sparse import issparse
 
 from gpuboost.backends import CPU, home_of
 from gpuboost.backends.state import Array
-from gpuboost.data.arrays import require
+from gpuboost.data.arrays import as_column, require
 from gpuboost.data.columns import as_array
 from gpuboost.data.frames import library_of
 
 _COUNTED_BELOW = 1 << 16  # Counting 10M small integers takes a tenth of the time of `unique`.
+
+
+@dataclass(frozen=True)
+class _CodedText:
+    """A series of text as its library codes it, which spares making a Python string a row."""
+
+    codes: np.ndarray
+    texts: np.ndarray
+    ndim = 1
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self.texts[self.codes]
+
+
+def _is_text_series(y: Any) -> bool:
+    return (
+        library_of(type(y)) in ("pandas", "polars", "pyarrow")
+        and len(getattr(y, "shape", (1,))) == 1
+        and str(getattr(y, "dtype", "")).lower() != "object"
+        and len(y) > 0
+        and isinstance(np.asarray(y[:1])[0], str)
+    )
 
 
 def read_labels(y: Any, name: str = "y") -> Array:
@@ -21,6 +44,10 @@ def read_labels(y: Any, name: str = "y") -> Array:
         y = y.to_pandas()
     elif issparse(y):
         y = y.toarray()
+    if _is_text_series(y):
+        column = as_column(y, name)
+        if column.categories is not None and column.values.min() >= 0:
+            return _CodedText(column.values, column.categories)
     labels = as_array(y)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -45,6 +72,8 @@ def _narrowed(labels: np.ndarray, name: str) -> np.ndarray:
 
 def find_classes(labels: Array, name: str = "y") -> np.ndarray:
     """Return the distinct values of `read_labels`'s result, sorted, on the host."""
+    if isinstance(labels, _CodedText):
+        return np.sort(labels.texts[np.flatnonzero(np.bincount(labels.codes))])
     kind, home = labels.dtype.kind, home_of(labels)
     if kind == "O":
         return np.array(sorted(set(labels.ravel().tolist())), object)
@@ -66,17 +95,27 @@ def find_classes(labels: Array, name: str = "y") -> np.ndarray:
     return classes
 
 
+def _look_up(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return float32 indices, with -1 for an unknown label."""
+    index = {label: float(place) for place, label in enumerate(classes.tolist())}
+    found = map(index.get, labels.ravel().tolist(), repeat(-1.0))
+    return np.fromiter(found, np.float32, labels.size).reshape(labels.shape)
+
+
 def encode_labels(labels: Array, classes: np.ndarray, name: str = "y") -> Array:
     """Return the index in `classes` of each of `read_labels`'s labels, as float32."""
     shown = classes[:10].tolist()
     allowed = f"among the classes {shown}" + " and more" * (len(classes) > len(shown))
+    if isinstance(labels, _CodedText):
+        codes = _look_up(labels.texts, classes)[labels.codes]
+        if codes.min() >= 0:
+            return codes
+        labels = np.asarray(labels)  # To name the row below.
     home = home_of(labels)
     with home.activate():
         if labels.dtype.kind not in "biuf" or classes.dtype.kind not in "biuf":
             labels = home.to_host(labels)
-            index = {label: float(place) for place, label in enumerate(classes.tolist())}
-            found = map(index.get, labels.ravel().tolist(), repeat(-1.0))
-            codes = np.fromiter(found, np.float32, labels.size).reshape(labels.shape)
+            codes = _look_up(labels, classes)
             require(name, labels, codes >= 0, allowed)
             return codes
         if len(classes) == 2:

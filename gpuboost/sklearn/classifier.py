@@ -183,12 +183,12 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel):
         return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
 
     @property
-    def classes_(self) -> Any:
-        """The labels in sorted order. With several labels a row, a list of those of each."""
+    def classes_(self) -> np.ndarray:
+        """The labels in sorted order. If y had several columns, a row for each."""
         booster = self.get_booster()
         classes, n_outputs = _classes_of(booster), booster.model.n_outputs
         is_multilabel = n_outputs > 1 and not booster.params.objective.startswith("multi:")
-        return [classes] * n_outputs if is_multilabel else classes
+        return np.tile(classes, (n_outputs, 1)) if is_multilabel else classes
 
     @property
     def n_classes_(self) -> int:
