@@ -28,7 +28,7 @@ _EXPORTS = {
     "training": ["train"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
-_SUBMODULES = ("callback", "core", "dask", "integration", "plotting", "sklearn")
+_SUBMODULES = ("callback", "core", "dask", "integration", "interpret", "plotting", "sklearn")
 __all__ = sorted(_HOMES)
 
 
