@@ -75,7 +75,7 @@ struct Visit {
     double own = descent.found[step], l2 = is_bias ? 0 : descent.reg_lambda, l1 = is_bias ? 0 : descent.reg_alpha;
     double g = descent.totals[sums] / scale(0) + l2 * own, h = descent.totals[sums + 1] / scale(1) + l2;
     if (!(h > 0)) return 0;
-    return own - g / h >= 0 ? fmax(-(g + l1) / h, -own) : fmin(-(g - l1) / h, -own);
+    return own >= g / h ? fmax(-(g + l1) / h, -own) : fmin(-(g - l1) / h, -own);
   }
 };
 

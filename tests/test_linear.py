@@ -8,6 +8,7 @@ from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 import gpuboost as gb
 from gpuboost.boosting import linear, sweeps
 from tests.support import fit
+from tests.test_loss_invariance import on_workers
 
 LINEAR = {"booster": "gblinear"}
 SELECTORS = ["cyclic", "shuffle", "random", "greedy", "thrifty"]
@@ -117,6 +118,21 @@ def test_waves_of_disjoint_columns_equal_one_column_at_a_time(monkeypatch, devic
     assert max(counts) < 30
     monkeypatch.setattr(sweeps, "_FEW_VISITS", 1000)
     np.testing.assert_array_equal(coefficients(together), coefficients(fit(x, y, params)))
+
+
+@pytest.mark.parametrize("selector", ["cyclic", "greedy"])
+def test_workers_give_the_bits_of_one_process(selector):
+    x, y = regression()
+    params = LINEAR | {"device": "cpu", "feature_selector": selector, "lambda": 0.1}
+
+    def work(worker):
+        rows = [slice(0, 3), slice(3, 3), slice(3, None)][worker.rank]
+        data = gb.DMatrix(x[rows], y[rows])
+        data.collective = worker
+        return coefficients(gb.train(params, data, 3))
+
+    for result in on_workers(work, 3):
+        np.testing.assert_array_equal(result.result(), coefficients(fit(x, y, params)))
 
 
 def test_scores_and_continued_training_follow_the_model(device):

@@ -188,6 +188,12 @@ def test_both_backends_grow_the_same_trees(cuda, method, option):
     assert_same_trees(*both)
 
 
+def test_both_backends_agree_on_more_global_candidates_than_a_byte_holds(cuda):
+    x, y = continuous(700, n_features=4, missing=0.02)
+    params = GLOBAL | {"objective": "binary:logistic", "max_depth": 2}
+    assert_same_trees(fit(x, y > 0, params), fit(x, y > 0, params | {"device": "cuda"}))
+
+
 def test_kernels_do_not_depend_on_the_order_of_threads(emulated):
     x, y = continuous(700)  # Several blocks, and several steps for each warp.
     emulated.reverse = True

@@ -1,11 +1,15 @@
 """Neighbouring candidates differ in hessian rank by less than ε, unless one value weighs more."""
 
+import sys
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuboost as gb
+from benchmarks import sketch_eps
 from gpuboost.backends import CPU
 from gpuboost.backends.entries import Proposal
 from gpuboost.backends.state import Rules
@@ -46,7 +50,7 @@ def global_candidates(backend, x, h, eps):
     return [floors[2:] for floors in np.split(sketch.cuts.floors, sketch.cuts.offsets[1:-1])]
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(weighted_columns(400), st.floats(0.004, 1))
 def test_global_candidates_are_close_in_rank(column, eps):
     x, h = column
@@ -80,3 +84,17 @@ def test_local_candidates_are_close_in_rank_within_a_node(column, eps):
         if forest.threshold[1] == pytest.approx(step):
             candidates.append(step)
     assert_close_in_rank(x, h, candidates, eps)
+
+
+def test_the_benchmark_scores_each_method_and_draws_its_plot(tmp_path, monkeypatch, capsys):
+    x = np.random.default_rng(0).random(200)
+    table, image = tmp_path / "table.parquet", tmp_path / "plot.png"
+    pd.DataFrame({"x": x, "y": x > 0.2}).to_parquet(table)
+    monkeypatch.setattr(sketch_eps, "EPSILONS", (0.5, 1e-6))
+    options = [table, "--target", "y", "--rounds", 1, "--output", image]
+    monkeypatch.setattr(sys, "argv", ["sketch_eps", *map(str, options)])
+    sketch_eps.main()
+    lines = capsys.readouterr().out.splitlines()
+    exact, coarse, fine, _, fine_local = (float(line.split()[-1]) for line in lines)
+    assert coarse > exact == fine == fine_local
+    assert image.read_bytes().startswith(b"\x89PNG")

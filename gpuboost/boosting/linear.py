@@ -141,6 +141,7 @@ class LinearLearner:
         )
         self._bias = in_turn(backend, np.array([self.n_features]))
         self._cycle: Sweep | None = None
+        self._features: Sweep | None = None
         self._replay: Callable[[], object] | None = None
 
     def watch(self, watched: Watched) -> None:
@@ -204,12 +205,13 @@ class LinearLearner:
         """Take the largest steps first: ranked again after each if greedy, once if thrifty."""
         backend, whole = self.backend, self.descent
         n_visits = min(self.params.top_k or self.n_features, self.n_features)
-        features = all_features(backend, whole.columns, self.collective.size == 1)
+        if self._features is None:
+            self._features = all_features(backend, whole.columns, self.collective.size == 1)
         for output in spans(len(whole.weights), 1):
             descent = replace(whole, pairs=whole.pairs[output], weights=whole.weights[output])
             is_greedy = self.params.feature_selector == "greedy"
             for _ in range(n_visits if is_greedy else 1):
-                sizes = np.abs(backend.to_host(self._descend(descent, features, moves=False))[0])
+                sizes = np.abs(backend.to_host(self._descend(descent, self._features, False))[0])
                 if not sizes.any():
                     break
                 order = sizes.argmax()[None] if is_greedy else (-sizes).argsort(kind="stable")

@@ -17,7 +17,10 @@ from gpuboost.data.table import Table, read_whole
 _Block = tuple[Array, Array, Array, Array]
 
 
-def _dense_blocks(backend: Backend, table: Table) -> Iterator[_Block]:
+def _blocks(backend: Backend, table: Table) -> Iterator[_Block]:
+    if isinstance(table, SparseTable):
+        yield _sparse_block(backend, table)
+        return
     xp, (n_rows, n_features) = backend.xp, table.shape
     whole = read_whole(table, backend)
     for block in spans(n_features, backend.batch_bytes // (16 * n_rows)):
@@ -75,8 +78,7 @@ def _number_cells(backend: Backend, block: _Block, first: int) -> tuple[Array, .
 def sort_entries(backend: Backend, table: Table) -> Entries:
     """Give each distinct value of each feature a cell."""
     xp, parts, n_cells = backend.xp, [], 0
-    is_sparse = isinstance(table, SparseTable)
-    for block in [_sparse_block(backend, table)] if is_sparse else _dense_blocks(backend, table):
+    for block in _blocks(backend, table):
         parts.append(_number_cells(backend, block, n_cells))
         n_cells += len(parts[-1][-1])
     none = xp.zeros(0, np.int32)

@@ -1,9 +1,8 @@
 """Chooses the splitter for a tree method, and refuses what the method cannot do."""
 
-import os
-
 from gpuboost.backends.entries import Proposal
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.room import most_bytes
 from gpuboost.backends.state import Rules
 from gpuboost.data.binned import Binned
 from gpuboost.data.cuts import count_categories
@@ -25,14 +24,6 @@ _BYTES_A_SPARSE_ENTRY = 72
 _GPU_BYTES_A_PLANE = 16
 
 
-def _free_bytes(backend: Backend) -> int:
-    if backend.is_gpu:
-        return backend.device.free_bytes()  # type: ignore[attr-defined]
-    if not hasattr(os, "sysconf"):
-        return 2**63
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 def _check_size(backend: Backend, params: Params, rules: Rules, data: DMatrix, name: str) -> None:
     table = data.table
     n_entries, each = table.shape[0] * table.shape[1], _BYTES_AN_ENTRY
@@ -42,7 +33,7 @@ def _check_size(backend: Backend, params: Params, rules: Rules, data: DMatrix, n
     remedy = "Use fewer rows or columns."
     if params.tree_method != "hist":
         remedy = "Use tree_method='hist', which takes a byte or two for each value."
-    room = min(_free_bytes(backend), params.memory_limit or 2**63)
+    room = min(most_bytes(backend), params.memory_limit or 2**63)
     if needed > room:
         raise MemoryError(
             f"{name} needs {needed:,} bytes to sort {n_entries:,} values, but {backend.name} has "
@@ -74,7 +65,7 @@ def _check_method(params: Params, data: DMatrix, name: str) -> None:
 def make_splitter(backend: Backend, params: Params, rules: Rules, data: DMatrix) -> Splitter:
     table, method = data.table, params.tree_method
     is_sparse = isinstance(table, SparseTable)
-    if method == "hist" and not (isinstance(table, SparseTable) and table.too_wide_for_bins):
+    if method == "hist" and data.suits_bins:
         return HistogramSplitter(data.binned(backend, params), rules, data.collective)
 
     name = "Very wide sparse data" if method == "hist" else f"tree_method={method!r}"

@@ -77,9 +77,9 @@ class _Layout:
         self.firsts[offsets[:-1] + 1] = own_offsets[:-1] + 1
         for feature, count in categories.items():
             start, stop = own_offsets[feature : feature + 2].tolist()
-            bins, codes = slice(offsets[feature] + 1, offsets[feature + 1]), np.arange(count + 1.0)
+            own, codes = slice(offsets[feature] + 1, offsets[feature + 1]), np.arange(count + 1.0)
             seen = backend.to_host(entries.floors[start + 1 : stop])
-            self.cuts.floors[bins], self.firsts[bins] = codes, start + 1 + seen.searchsorted(codes)
+            self.cuts.floors[own], self.firsts[own] = codes, start + 1 + seen.searchsorted(codes)
         self._moving = ranges(offsets[self.crowded] + 2, n_cuts[self.crowded])
         few = np.flatnonzero(~categorical & (n_values <= most_bins))
         bins, places = ranges(offsets[few] + 2, n_cuts[few]), ranges(self.borders[few], n_cuts[few])

@@ -17,6 +17,7 @@ from gpuboost.backends.state import FEATURE, ROLE, UNUSED, Cuts, Histograms, Lev
 from gpuboost.data.cuts import midpoints
 
 _BLOCK_ENTRIES = 1 << 16  # Features with fewer entries are searched together.
+_LONG_GROUP = 6  # From this mean size on, it pays to sum each group before the running sum.
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,15 @@ class Grouped:
 
     def segments(self, block: slice, wanted: np.ndarray, allowed: np.ndarray | None) -> _Segments:
         slot, feature, rows, cells = self._by_node(block, wanted, allowed)
-        is_head = np.ones(len(rows) + 1, bool)
-        is_head[1:-1] = (slot[1:] != slot[:-1]) | (feature[1:] != feature[:-1])
-        borders = np.flatnonzero(is_head)
+        pairs, is_head = self.pairs.take(rows, axis=1), _changes(slot, cells)
+        n_groups = np.count_nonzero(is_head) - 1
+        if _LONG_GROUP * n_groups < len(cells):
+            heads = np.flatnonzero(is_head)[:-1]
+            slot, feature, cells = (array.take(heads) for array in (slot, feature, cells))
+            pairs = np.add.reduceat(pairs, heads, axis=1)
+        has_repeats, borders = n_groups < len(cells), np.flatnonzero(_changes(slot, feature))
         slot, feature = slot.take(borders[:-1]), feature.take(borders[:-1])
-        pairs, totals = self.pairs.take(rows, axis=1), self.totals.take(slot, axis=1)
+        totals = self.totals.take(slot, axis=1)
         rest = totals - np.add.reduceat(pairs, borders[:-1], axis=1)
         if rest.any():
             rest_cells = self.entries.rest.take(feature)
@@ -88,14 +93,22 @@ class Grouped:
         for plane, total in zip(pairs, totals, strict=True):
             plane[borders[1:-1]] -= total[:-1]
         running = np.cumsum(pairs, axis=1, out=pairs)
-        is_last = np.ones(len(cells), bool)
-        np.not_equal(cells[1:], cells[:-1], out=is_last[:-1])
-        is_last[borders[1:] - 1] = True
-        if not is_last.all():
-            lasts = np.flatnonzero(is_last)
+        if has_repeats:
+            is_head = _changes(cells)
+            is_head[borders] = True
+            lasts = np.flatnonzero(is_head[1:])
             running, cells = running.take(lasts, axis=1), cells.take(lasts)
             borders = lasts.searchsorted(borders)
         return _Segments(slot, feature, borders, cells, running)
+
+
+def _changes(*keys: np.ndarray) -> np.ndarray:
+    """Return bool (n + 1): true at both ends, and where a key differs from the one before."""
+    changes = np.zeros(len(keys[0]) + 1, bool)
+    changes[0] = changes[-1] = True
+    for key in keys:
+        changes[1:-1] |= key[1:] != key[:-1]
+    return changes
 
 
 def _with_rest(
@@ -168,11 +181,11 @@ def _top_scores(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Score the splits after the given groups, or all. Return those that are a node's best."""
     trees, level = grouped.trees, grouped.level
-    is_first = np.append(True, segments.slot[1:] != segments.slot[:-1])
+    is_first = _changes(segments.slot)[:-1]
     slots, starts = segments.slot[is_first], segments.borders[:-1][is_first]
     if groups is not None:
         sums, starts = sums.take(groups, axis=1), groups.searchsorted(starts)
-    sizes = np.diff(starts, append=sums.shape[1])
+    sizes = np.concatenate([starts[1:], sums.shape[1:]]) - starts
     slots, starts, sizes = (array[sizes > 0] for array in (slots, starts, sizes))
 
     def spread(by_slot: np.ndarray) -> np.ndarray:
@@ -192,28 +205,25 @@ def _top_scores(
 
 
 def _thresholds(
-    entries: Entries, segments: _Segments, segment: np.ndarray, after: np.ndarray, left: np.ndarray
+    entries: Entries, low: np.ndarray, high: np.ndarray, left: np.ndarray
 ) -> np.ndarray:
-    """Return the thresholds after groups; NaN if every present value goes left."""
-    is_last = after + 1 == segments.borders[segment + 1]
-    low, high = segments.cells[after], segments.cells[after + ~is_last]
+    """Return the thresholds between cells; NaN if every present value goes left."""
     if entries.are_bins:
         return entries.floors[np.where(left, high, low + 1)]
-    below = entries.floors[low]
-    between = np.where(np.isnan(below), -np.inf, midpoints(below, entries.floors[high]))
-    return np.where(is_last, np.nan, between)
+    below, above = entries.floors[low], entries.floors[high]
+    return np.where(np.isnan(below), -np.inf, midpoints(below, above))
 
 
 def _first_of_each(slots: np.ndarray, *keys: np.ndarray) -> np.ndarray:
     """Return for each slot the index that comes first by the keys."""
     order = np.lexsort([*reversed(keys), slots])
-    return order[np.unique(slots[order], return_index=True)[1]]
+    return order[_changes(slots[order])[:-1]]
 
 
 def _best_splits(
     grouped: Grouped, segments: _Segments, proposal: Proposal | None
 ) -> tuple[np.ndarray, ...]:
-    """Return each node's slot, score, feature, missing_left, threshold and left sums."""
+    """Return each node's slot, score, feature, missing_left, cells on each side and left sums."""
     sizes, heads = np.diff(segments.borders), segments.borders[:-1]
     has_missing = segments.cells.take(heads) == grouped.entries.offsets.take(segments.feature)
     running = present = segments.running
@@ -238,9 +248,11 @@ def _best_splits(
         segments.slot[segment], -score, segment, left, np.where(left, -after, after)
     )
     segment, after, left = segment[won], after[won], left[won]
-    threshold = _thresholds(grouped.entries, segments, segment, after, left)
+    feature, is_last = segments.feature[segment], after + 1 == segments.borders[segment + 1]
+    low, high = segments.cells[after], segments.cells[after + ~is_last]
+    high = np.where(is_last, grouped.entries.offsets[feature + 1], high)  # Whose floor is NaN.
     sums = np.where(left, running[:, after], present[:, after]).T
-    return segments.slot[segment], score[won], segments.feature[segment], left, threshold, sums
+    return segments.slot[segment], score[won], feature, left, low, high, sums
 
 
 def scan(
@@ -260,7 +272,7 @@ def scan(
     for_each(search, grouped.blocks(wanted))
     if not found:
         return
-    slot, score, feature, left, threshold, sums = map(np.concatenate, zip(*found, strict=True))
+    slot, score, feature, left, low, high, sums = map(np.concatenate, zip(*found, strict=True))
     node = grouped.level.first + slot.astype(np.intp)
     won = _first_of_each(slot, -score, feature)
     rival, rival_score = trees.nodes[0, node[won], FEATURE], trees.gain[0, node[won]]
@@ -268,6 +280,7 @@ def scan(
     won = won[(rival < 0) | (score[won] > rival_score) | ties]
     node = node[won]
     trees.nodes[0, node, :3] = np.column_stack([feature[won], np.zeros_like(won), left[won]])
-    trees.gain[0, node], trees.threshold[0, node] = score[won], threshold[won]
+    trees.gain[0, node] = score[won]
+    trees.threshold[0, node] = _thresholds(grouped.entries, low[won], high[won], left[won])
     pairs = np.stack([sums[won].real, sums[won].imag], axis=2)
     trees.left_sums[0, node] = pairs / trees.units[0]

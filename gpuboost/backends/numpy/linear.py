@@ -1,5 +1,8 @@
 """Coordinate descent, and the margins of a linear model. Twin: kernels/linear.cu."""
 
+import math
+from itertools import product
+
 import numpy as np
 
 from gpuboost.backends.columns import Descent, Sweep
@@ -10,32 +13,35 @@ from gpuboost.backends.state import Scratch
 from gpuboost.collective import Collective
 
 _BLOCK_CELLS = 1 << 16
+_FEW_WEIGHTS = 4  # So many are quicker one at a time than as a wave.
 _LEAST_EXPONENT = -960  # Keeps a scale finite.
 
 
 class _Wave:
-    """The entries of some columns, side by side."""
+    """The entries of some columns, side by side, and those columns' penalties."""
 
     def __init__(self, descent: Descent, chosen: np.ndarray) -> None:
-        columns = descent.columns
+        columns, self.chosen = descent.columns, chosen.astype(np.intp)
         starts = columns.offsets.take(chosen)
         self.sizes = columns.offsets.take(chosen + 1) - starts
         self.is_single = len(chosen) == 1
         at = slice(starts[0], starts[0] + self.sizes[0])
         entries = at if self.is_single else ranges(starts, self.sizes)
-        self.values = columns.values[entries].astype(np.float64, copy=False)
-        self.rows: np.ndarray | slice = slice(None)
-        self.pairs = descent.pairs
-        if not self.is_single or self.sizes[0] < descent.pairs.shape[2]:
-            self.rows = columns.rows[entries].astype(np.intp)
-            self.pairs = descent.pairs.take(self.rows, axis=2)
-        self._filled = np.flatnonzero(self.sizes)
-        self._heads = (self.sizes.cumsum() - self.sizes).take(self._filled)
+        self.values = columns.values[entries]
+        has_all_rows = self.is_single and self.sizes[0] == columns.n_rows
+        self.rows = None if has_all_rows else columns.rows[entries]
+        self._filled = None if self.sizes.all() else np.flatnonzero(self.sizes)
+        self._heads = (self.sizes.cumsum() - self.sizes)[self.sizes > 0]
+        is_weight = chosen < descent.weights.shape[1] - 1
+        self.l2, self.l1 = descent.reg_lambda * is_weight, descent.reg_alpha * is_weight
 
     def reduce(self, how: np.ufunc, terms: np.ndarray) -> np.ndarray:
         """Return (..., columns) from (..., entries); 0 for a column with none."""
+        found = how.reduceat(terms, self._heads, axis=-1)
+        if self._filled is None:
+            return found
         results = np.zeros((*terms.shape[:-1], len(self.sizes)), terms.dtype)
-        results[..., self._filled] = how.reduceat(terms, self._heads, axis=-1)
+        results[..., self._filled] = found
         return results
 
     def spread(self, by_column: np.ndarray) -> np.ndarray:
@@ -43,26 +49,77 @@ class _Wave:
 
 
 def _sums(terms: np.ndarray, wave: _Wave, bits: int, collective: Collective) -> np.ndarray:
-    """Sum by column, whatever the order of the terms. Overwrites them."""
-    peaks = np.abs(np.maximum(wave.reduce(np.maximum, terms), -wave.reduce(np.minimum, terms)))
-    collective.max(peaks.view(np.int64))  # Non-negative floats order like their bits; NaN is last.
-    is_finite = np.isfinite(peaks)
-    exponents = np.maximum(np.frexp(np.where(is_finite, peaks, 0))[1], _LEAST_EXPONENT)
-    scales = np.ldexp(1.0, bits - exponents)
-    terms *= wave.spread(scales)
-    totals = wave.reduce(np.add, terms.astype(np.int64))
+    """Sum by column, whatever the order of the terms. NaN unless all are finite."""
+    # Non-negative floats order like their bits; NaN is last.
+    whole = np.abs(terms).view(np.int64)
+    peaks = wave.reduce(np.maximum, whole)
+    collective.max(peaks)
+    peaks = peaks.view(np.float64)
+    scales = np.ldexp(1.0, bits - np.maximum(np.frexp(peaks)[1], _LEAST_EXPONENT))
+    np.multiply(terms, wave.spread(scales), out=whole, casting="unsafe")
+    totals = wave.reduce(np.add, whole)
     collective.sum(totals)
-    return np.where(is_finite, totals / scales, np.nan)
+    return totals / scales + 0 * peaks
 
 
-def _steps(descent: Descent, chosen: np.ndarray, sums: np.ndarray) -> np.ndarray:
+def _steps(wave: _Wave, weights: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """Return the Newton step of each weight, stopping at 0 rather than crossing it."""
-    weights, is_bias = descent.weights[:, chosen], chosen == descent.weights.shape[1] - 1
-    l2, l1 = np.where(is_bias, 0, descent.reg_lambda), np.where(is_bias, 0, descent.reg_alpha)
-    g, h = sums[:, 0] + l2 * weights, sums[:, 1] + l2
-    rising, falling = np.maximum(-(g + l1) / h, -weights), np.minimum(-(g - l1) / h, -weights)
-    steps = np.where(weights - g / h >= 0, rising, falling)
-    return np.where(np.isnan(g + h), np.nan, np.where(h > 0, steps, 0))
+    g, h, to_zero = sums[:, 0] + wave.l2 * weights, sums[:, 1] + wave.l2, -weights
+    rising, falling = (
+        np.maximum((g + wave.l1) / -h, to_zero),
+        np.minimum((g - wave.l1) / -h, to_zero),
+    )
+    return np.where(h <= 0, 0 * g, np.where(weights >= g / h, rising, falling))
+
+
+def _visit_wave(descent: Descent, wave: _Wave, collective: Collective, moves: bool) -> np.ndarray:
+    values, pairs = wave.values.astype(np.float64, copy=False), descent.pairs
+    if wave.rows is not None:
+        rows = wave.rows.astype(np.intp)
+        pairs = pairs.take(rows, axis=2)
+    terms = pairs * values
+    slopes = terms[:, 1].copy()
+    terms[:, 1] *= values
+    weights = descent.weights.take(wave.chosen, axis=1)
+    steps = _steps(wave, weights, _sums(terms, wave, descent.term_bits, collective))
+    if moves and np.count_nonzero(taken := descent.rate * steps):
+        descent.weights[:, wave.chosen] = weights + taken
+        slopes *= wave.spread(taken)
+        pairs[:, 0] += slopes
+        for output in range(0 if wave.rows is None else len(pairs)):
+            descent.pairs[output, 0][rows] = pairs[output, 0]
+    return steps
+
+
+def _sum_column(terms: np.ndarray, bits: int) -> float:
+    magnitudes = np.abs(terms)
+    peak = magnitudes.item(magnitudes.argmax()) if len(terms) else 0.0
+    scale = math.ldexp(1.0, bits - max(math.frexp(peak)[1], _LEAST_EXPONENT))
+    terms *= scale
+    return int(np.add.reduce(terms.astype(np.int64))) / scale + 0 * peak
+
+
+def _visit_column(descent: Descent, column: int, output: int) -> float:
+    """`_visit_wave` for one weight, in Python floats, which cost far less than tiny arrays."""
+    columns, all_g, all_h = descent.columns, descent.pairs[output, 0], descent.pairs[output, 1]
+    entries = slice(columns.offsets.item(column), columns.offsets.item(column + 1))
+    values = columns.values[entries].astype(np.float64, copy=False)
+    rows = slice(None) if len(values) == columns.n_rows else columns.rows[entries].astype(np.intp)
+    gradients, slopes = all_g[rows], all_h[rows] * values
+    weight, is_weight = descent.weights.item(output, column), column < descent.weights.shape[1] - 1
+    l2, l1 = descent.reg_lambda * is_weight, descent.reg_alpha * is_weight
+    g = _sum_column(gradients * values, descent.term_bits) + l2 * weight
+    h = _sum_column(slopes * values, descent.term_bits) + l2
+    if h <= 0:
+        step = 0 * g
+    else:
+        step = max((g + l1) / -h, -weight) if weight >= g / h else min((g - l1) / -h, -weight)
+    if taken := descent.rate.item() * step:
+        descent.weights[output, column] = weight + taken
+        slopes *= taken
+        slopes += gradients
+        all_g[rows] = slopes
+    return step
 
 
 def descend(
@@ -77,23 +134,20 @@ def descend(
 
     The columns of a wave that moves must share no row.
     """
-    steps = scratch("steps", (len(descent.weights), len(sweep.order)), np.float64)
+    n_outputs = len(descent.weights)
+    steps = scratch("steps", (n_outputs, len(sweep.order)), np.float64)
     with np.errstate(all="ignore"):  # The learner reports weights that are not finite.
         for visits in sweep.waves:
             chosen = sweep.order[visits]
-            wave = _Wave(descent, chosen)
-            terms = wave.pairs * wave.values
-            slopes = terms[:, 1].copy()
-            terms[:, 1] *= wave.values
-            sums = _sums(terms, wave, descent.term_bits, collective)
-            steps[:, visits] = _steps(descent, chosen, sums)
-            taken = descent.rate * steps[:, visits]
-            if moves and taken.any():
-                descent.weights[:, chosen] += taken
-                slopes *= wave.spread(taken)
-                wave.pairs[:, 0] += slopes
-                if wave.pairs is not descent.pairs:
-                    descent.pairs[:, 0, wave.rows] = wave.pairs[:, 0]
+            if moves and collective.size == 1 and len(chosen) * n_outputs <= _FEW_WEIGHTS:
+                for (visit, column), output in product(
+                    enumerate(chosen.tolist(), visits.start), range(n_outputs)
+                ):
+                    steps[output, visit] = _visit_column(descent, column, output)
+                continue
+            if visits.start not in sweep.cache:
+                sweep.cache[visits.start] = _Wave(descent, chosen)
+            steps[:, visits] = _visit_wave(descent, sweep.cache[visits.start], collective, moves)
     return steps
 
 
