@@ -41,7 +41,8 @@ class TrainingCallback:
         return model
 
 
-def _guess_direction(metric_name: str) -> bool:
+def guess_direction(metric_name: str) -> bool:
+    """Return whether a higher score is better, or raise if the name does not tell."""
     known, name = is_maximized(metric_name), metric_name.lower()
     if known is not None:
         return known
@@ -106,7 +107,7 @@ class EarlyStopping(TrainingCallback):
                 f"Early stopping cannot use {metric_name}, which is NaN in round {epoch}. "
                 "Does the evaluation set hold only one class?"
             )
-        maximize = _guess_direction(metric_name) if self.maximize is None else self.maximize
+        maximize = guess_direction(metric_name) if self.maximize is None else self.maximize
         if self._best is None or (score - self._best[1]) * (1 if maximize else -1) > self.min_delta:
             self._best = epoch, score
             if self.save_best and model.rewrites_rounds:

@@ -60,7 +60,9 @@ def run_rounds(
     before = [callback.before_iteration for callback in callbacks]
     after = [callback.after_iteration for callback in callbacks]
     for callback in callbacks:
-        model = callback.before_training(model)
+        # Optuna's hook only takes whatever is not XGBoost's Booster class for cross-validation.
+        if not type(callback).__module__.startswith("optuna") or hasattr(model, "cvfolds"):
+            model = callback.before_training(model)
     done, batch_size, stopped = 0, 1, False
     with Progress(int(n_rounds)) as progress:
         while done < n_rounds and not stopped:

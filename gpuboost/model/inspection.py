@@ -74,7 +74,7 @@ class Inspection:
         """Return the rows' SHAP values as a `shap.Explanation`."""
         from gpuboost.explain.explanation import explain
 
-        return explain(self, data)  # type: ignore[arg-type]
+        return explain(self, data)
 
     def to_xgboost(self) -> Any:
         """Return the model as a real `xgboost.Booster`, for tools that insist on one."""
