@@ -8,16 +8,19 @@ import numpy as np
 
 from gpuboost.backends import CPU
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.binning import TILE
 from gpuboost.backends.protocol import Backend
 from gpuboost.config import inform
 from gpuboost.data.binned import PAGE_ROWS, code_bytes, is_lean
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.paging import PAGE_BYTES, Paging, host_bytes
-from gpuboost.growth.histogram import _ROWS_AT_ONCE
+from gpuboost.growth.histogram import ROWS_AT_ONCE
 from gpuboost.params import Given, Params, read_params, resolve_params
 
 _CELL_BYTES = 16
 _LISTED_BYTES = 12  # A row's number and gradients, in the list that a GPU builds histograms from.
+_TILE_BYTES = TILE * 256 * 4  # The thresholds that a tile of features is binned by.
+_SMALL_BYTES = 16 << 10
 _USABLE_SHARE = 0.95  # Of free memory; the rest is for kernels' code and gaps in the pool.
 _MOST_PAGES = 1024  # With more, a pass is mostly launches.
 
@@ -29,12 +32,13 @@ class Estimate:
     rows: int  # Labels, weights, margins, gradients and places in the trees.
     bins: int
     histograms: int
+    tables: int = 0  # Of cuts and of nodes.
     lists: int = 0  # Of the rows of one page.
     reading: int = 0  # Batches of values, which are gone before the histograms come.
 
     @property
     def total(self) -> int:
-        return self.rows + self.bins + max(self.histograms + self.lists, self.reading)
+        return self.rows + self.bins + self.tables + max(self.histograms + self.lists, self.reading)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ def _estimate(backend: Any, params: Params, shape: _Shape) -> Estimate:
     n_planes = leaf_size + (params.min_child_samples > 1)
     node_bytes = n_planes * int(shape.n_codes.sum()) * _CELL_BYTES
     n_trees = n_margins // leaf_size * params.num_parallel_tree
-    most = _ROWS_AT_ONCE // max(n_rows * n_planes, 1), backend.histogram_budget // node_bytes // 32
+    most = ROWS_AT_ONCE // max(n_rows * n_planes, 1), backend.histogram_budget // node_bytes // 32
     sizes = range(1, min(*most, n_trees, 1024) + 1)
     at_once = max((size for size in sizes if n_trees % size == 0), default=1)
     width = min(2 ** (min(params.max_depth or 32, 32) - 1), 2 * (params.max_leaves or n_rows))
@@ -70,9 +74,15 @@ def _estimate(backend: Any, params: Params, shape: _Shape) -> Estimate:
         rows=watched * sum(all_rows) + growing * n_rows,
         bins=sum(n * code_bytes(is_gpu, shape.n_codes, is_lean(n)) for n in all_rows),
         histograms=histograms,
+        tables=is_gpu
+        * (_SMALL_BYTES + len(all_rows) * _TILE_BYTES * -(-len(shape.n_codes) // TILE)),
         lists=is_gpu * _LISTED_BYTES * at_once * min(n_rows, PAGE_ROWS),
         reading=2 * batch,
     )
+
+
+def _most_codes(n_features: int, params: Params) -> np.ndarray:
+    return np.full(n_features, params.max_bin + (params.max_bin != 256))
 
 
 def estimate_fit(
@@ -85,16 +95,21 @@ def estimate_fit(
 ) -> Estimate:
     """Estimate a `hist` fit on numeric features, on a GPU unless `params` names the CPU."""
     known = resolve_params(read_params(params))
-    n_codes = np.full(n_features, known.max_bin + (known.max_bin != 256))
+    n_codes = _most_codes(n_features, known)
     n_labels = max(known.num_target, 1)
     n_outputs = max(n_labels, known.num_class, len(known.quantile_alpha + known.expectile_alpha))
-    shape = _Shape(n_codes, n_rows, [eval_rows], n_labels + weighted, n_outputs)
+    shape = _Shape(n_codes, n_rows, [eval_rows] * bool(eval_rows), n_labels + weighted, n_outputs)
     return _estimate(CPU if known.device == "cpu" else CudaBackend, known, shape)
 
 
 def free_bytes(backend: Any) -> int:
     """Return what arrays can still take on a GPU, or all of the host's memory."""
     return backend.device.free_bytes() if backend.is_gpu else host_bytes()
+
+
+def _within(estimate: Estimate, room: int) -> Estimate:
+    """A limit too low for the usual batches is read as one on what a fit holds between them."""
+    return replace(estimate, reading=min(estimate.reading, room // 4))
 
 
 def _count_labels(data: DMatrix) -> int:
@@ -112,7 +127,7 @@ def plan_bins(
     shape = _Shape(n_codes, data.num_row(), (), _count_labels(data), 1)
     estimate = _estimate(backend, replace(params, max_depth=1), shape)
     room = min(int(free_bytes(backend) * _USABLE_SHARE), params.memory_limit or 2**63)
-    if estimate.rows + estimate.bins + min(estimate.reading, room // 4) <= room:
+    if _within(estimate, room).total <= room:
         return None
     return Paging(page_bytes=min(PAGE_BYTES, max(room // 16, estimate.bins // _MOST_PAGES)))
 
@@ -127,21 +142,21 @@ def plan_fit(
 ) -> Params:
     """Return `params` with the paging that the fit needs. Raise MemoryError if none will do."""
     others = [each for each in evals if isinstance(each, DMatrix) and each.info is not data.info]
-    has_bins = params.booster != "gblinear" and params.tree_method == "hist" and data.suits_bins
-    # Other methods count their own copies of the values, and cannot page them.
-    n_codes = data.cuts(backend, params).n_codes if has_bins else np.ones(1, int)
-    eval_rows = [each.num_row() for each in others]
-    shape = _Shape(n_codes, data.num_row(), eval_rows, _count_labels(data), n_outputs, n_models)
-    estimate = _estimate(backend, params, shape)
     free = free_bytes(backend)
     if backend.is_gpu:
         free += sum(each.binned_bytes(backend) for each in (data, *others))
-    is_limited = params.memory_limit is not None and params.memory_limit < free * _USABLE_SHARE
-    room = params.memory_limit if params.memory_limit and is_limited else int(free * _USABLE_SHARE)
-    if not has_bins:
+    room = min(int(free * _USABLE_SHARE), params.memory_limit or 2**63)
+    is_limited = room == params.memory_limit
+    n_codes, eval_rows = _most_codes(data.num_col(), params), [each.num_row() for each in others]
+    shape = _Shape(n_codes, data.num_row(), eval_rows, _count_labels(data), n_outputs, n_models)
+    estimate = _estimate(backend, params, shape)
+    has_bins = params.booster != "gblinear" and params.tree_method == "hist" and data.suits_bins
+    if not has_bins:  # Other methods count their own copies of the values, and cannot page them.
         estimate = Estimate(estimate.rows, 0, 0)
-    estimate = replace(estimate, reading=min(estimate.reading, room // 4))
-    if estimate.total <= room:
+    elif estimate.rows < room:  # Otherwise the fit is refused without reading the data.
+        n_codes = data.cuts(backend, params).n_codes
+        estimate = _estimate(backend, params, replace(shape, n_codes=n_codes))
+    if _within(estimate, room).total <= room:
         return params
 
     # A page is there twice, for the copy that runs ahead, and has its list of rows.
@@ -149,12 +164,12 @@ def plan_fit(
     bins = row_bytes * (shape.n_rows + sum(eval_rows)) * has_bins
     page_cost = 2 + estimate.lists / max(min(shape.n_rows, PAGE_ROWS) * row_bytes, 1)
     least_page = min(max(bins // _MOST_PAGES, row_bytes), PAGE_BYTES) * has_bins
-    fixed = estimate.rows + max(estimate.histograms, estimate.reading)
-    needed = fixed + int(page_cost * least_page) + 1
+    least = estimate.rows + estimate.tables + int(page_cost * least_page) + 1
+    needed = least + max(estimate.histograms, min(estimate.reading, least // 3 + 1))
     # Deep trees seldom have every node, so a device's own memory is given the benefit of the doubt.
-    if needed - (0 if is_limited else fixed - estimate.rows) > room:
+    if (needed if is_limited else least) > room:
         raise MemoryError(_describe_shortage(backend, params, estimate, needed, free, is_limited))
-    spare = room - fixed
+    spare = room - _within(replace(estimate, bins=0, lists=0), room).total
     page_bytes = min(max(int(spare / (4 * page_cost)), least_page), PAGE_BYTES)
     share = min(max((spare - page_cost * page_bytes) / max(bins, 1), 0), 1)
     inform(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cuda.binning import _WIDEST_WITH_COLUMNS, stride_for
+from gpuboost.backends.cuda.binning import WIDEST_WITH_COLUMNS, stride_for
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts, Page
@@ -75,7 +75,7 @@ def code_bytes(is_gpu: bool, n_codes: np.ndarray, lean: bool = True) -> int:
     if not is_gpu:
         return len(n_codes) * (2 if n_wide else 1)
     stride = stride_for(len(n_codes) - n_wide)
-    has_columns = not lean and stride <= _WIDEST_WITH_COLUMNS
+    has_columns = not lean and stride <= WIDEST_WITH_COLUMNS
     return stride + 2 * n_wide + has_columns * (len(n_codes) - n_wide)
 
 

@@ -1,0 +1,182 @@
+"""One worker's part in a fit: the ordinary `train`, on its rows, with a collective."""
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NoReturn
+
+import distributed
+import numpy as np
+
+from gpuboost.backends import CPU, DeviceError, select_backend
+from gpuboost.backends.protocol import Backend
+from gpuboost.backends.state import Array
+from gpuboost.booster import Booster
+from gpuboost.boosting.evaluation import CustomMetric
+from gpuboost.boosting.trainer import CustomObjective
+from gpuboost.callback import EvalsLog, EvaluationMonitor, TrainingCallback
+from gpuboost.config import config_context
+from gpuboost.dask.collective import DaskCollective
+from gpuboost.dask.comms import Post
+from gpuboost.data.batches import ChainedTable, Reader, read_parts
+from gpuboost.data.info import RowInfo
+from gpuboost.data.labels import encode_labels, read_labels
+from gpuboost.data.matrix import DMatrix
+from gpuboost.data.stream import Batch
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every worker of a fit is told."""
+
+    fit: str
+    addresses: list[str]  # In rank order.
+    plan: Any  # A FitPlan, or a dataclass with the same `train` and the fields used here.
+    readers: list[Reader]  # Of each matrix; the first is for training.
+    evals: list[int]  # Places among the matrices.
+    settings: dict[str, Any]  # The caller's, for `config_context`.
+    transport: str
+    timeout: float
+
+
+def own_device(device: str, home: Backend = CPU) -> Backend:
+    """Return a worker's device. dask-cuda lists each worker's own GPU first."""
+    if device == "cpu" or home.is_gpu:
+        return select_backend(device, home, quiet=True)
+    try:
+        return select_backend("cuda:0")
+    except DeviceError:
+        if device != "auto":
+            raise
+        return CPU
+
+
+def run_job(pickled: bytes, parts: list[list[Batch]]) -> tuple[Booster, EvalsLog] | None:
+    """Train on this worker's partitions of each matrix. Only the first worker returns the model."""
+    job: Job = pickle.loads(pickled)
+    worker = distributed.get_worker()
+    distributed.secede()  # Waiting for others in one of Dask's threads could block their work.
+    collective = DaskCollective(Post(worker, job.fit, job.addresses, job.timeout))
+    settings = job.settings | {"verbosity": 0} if collective.rank else job.settings
+    try:
+        with config_context(**settings), CPU.activate(worker.state.nthreads):
+            matrices = [
+                _read(batches, reader, job.plan.classes, collective)
+                for batches, reader in zip(parts, job.readers, strict=True)
+            ]
+            backend = own_device(job.plan.params.get("device", "auto"), matrices[0].table.home)
+            collective.connect(backend, job.transport)
+            plan = _adapt(job.plan, backend, collective)
+            result = plan.train(matrices[0], [matrices[place] for place in job.evals])
+        collective.post.finish()
+    finally:
+        collective.close()
+    return None if collective.rank else result
+
+
+def _read(
+    batches: Sequence[Batch], reader: Reader, classes: np.ndarray | None, collective: DaskCollective
+) -> DMatrix:
+    if classes is not None:
+        batches = [b | {"label": encode_labels(read_labels(b["label"]), classes)} for b in batches]
+    return DMatrix.assemble(*read_parts(batches, reader, collective), collective)
+
+
+def _adapt(plan: Any, backend: Backend, collective: DaskCollective) -> Any:
+    """Return the plan for this worker, with the user's functions made to agree among workers."""
+    params = plan.params | {"device": backend.name} | ({"verbosity": 0} if collective.rank else {})
+    callbacks = [
+        each if type(each).__module__ == TrainingCallback.__module__ else _Agreed(each, collective)
+        for each in plan.callbacks
+    ]
+    if plan.verbose:  # Dask's `print` reaches the caller.
+        callbacks.append(EvaluationMonitor(period=int(plan.verbose), logger=distributed.print))
+    return replace(
+        plan,
+        params=params,
+        callbacks=callbacks,
+        verbose=False,
+        objective=plan.objective and _WithRows(plan.objective),
+        metric=plan.metric and _OverAllRows(plan.metric, collective),
+    )
+
+
+class _Agreed(TrainingCallback):
+    """A user's callback, which stops every worker if it stops one."""
+
+    def __init__(self, callback: TrainingCallback, collective: DaskCollective) -> None:
+        self.callback, self.gather = callback, collective.gather
+
+    def before_training(self, model: Any) -> Any:
+        return self.callback.before_training(model)
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        return any(self.gather(bool(self.callback.before_iteration(model, epoch, evals_log))))
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        return any(self.gather(bool(self.callback.after_iteration(model, epoch, evals_log))))
+
+    def after_training(self, model: Any) -> Any:
+        return self.callback.after_training(model)
+
+
+@dataclass(frozen=True)
+class _WithRows:
+    """A user's objective, which a worker without rows does not call."""
+
+    objective: CustomObjective
+
+    def __call__(self, margin: Array, data: DMatrix) -> tuple[Any, Any]:
+        return self.objective(margin, data) if data.num_row() else (margin, margin)
+
+
+class _OverAllRows:
+    """A user's metric, which the first worker computes from everyone's predictions and labels.
+
+    A mean of the workers' own scores would be wrong for most metrics.
+    """
+
+    def __init__(self, metric: CustomMetric, collective: DaskCollective) -> None:
+        self.metric, self.collective = metric, collective
+        self.joined: dict[DMatrix, DMatrix | None] = {}
+
+    def _collect(self, item: Any) -> list[Any]:
+        others = [None] * (self.collective.size - 1)
+        return self.collective.post.exchange("a custom metric", [item, *others])
+
+    def __call__(self, predictions: Array, data: DMatrix) -> Any:
+        is_first = self.collective.rank == 0
+        if data not in self.joined:
+            infos = self._collect(_on_host(data.info))
+            self.joined[data] = _without_values(data, infos) if is_first else None
+        parts, scores = self._collect(CPU.to_host(predictions)), None
+        if (joined := self.joined[data]) is not None:
+            results = self.metric(data.table.home.to_device(np.concatenate(parts)), joined)
+            listed = results if isinstance(results, list) else [results]
+            scores = [(name, float(score)) for name, score in listed]
+        return self.collective.gather(scores)[0]
+
+
+def _on_host(info: RowInfo) -> dict[str, np.ndarray]:
+    """Return what `RowInfo.updated` takes."""
+    skipped = ("n_rows", "n_features", "query_offsets", "feature_weights")
+    found = {each.name: getattr(info, each.name) for each in fields(info)}
+    arrays = {k: CPU.to_host(v) for k, v in found.items() if v is not None and k not in skipped}
+    offsets = info.query_offsets
+    return (
+        arrays
+        | {"rows": np.array([info.n_rows])}
+        | ({} if offsets is None else {"group": np.diff(offsets)})
+    )
+
+
+def _refuse_values() -> NoReturn:
+    raise ValueError("On Dask a custom metric gets labels, weights and groups, but no features.")
+
+
+def _without_values(data: DMatrix, infos: list[dict[str, np.ndarray]]) -> DMatrix:
+    infos = [each for each in infos if each["rows"][0]]
+    joined = {name: np.concatenate([each[name] for each in infos]) for name in infos[0]}
+    shape = int(joined.pop("rows").sum()), data.num_col()
+    table = ChainedTable(_refuse_values, shape, data.table.home)
+    return DMatrix.assemble(table, data.schema, RowInfo(*shape).updated(**joined))
