@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
-from sklearn.metrics import ndcg_score, roc_auc_score
+from sklearn.metrics import mean_squared_error, ndcg_score, roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict, cross_val_score
 
 import gpuboost as gb
@@ -126,7 +126,9 @@ def test_classes_that_the_rows_lack_keep_their_columns():
         ({}, CLASS[:-1], {}, "299.*300"),
         ({}, Y > 0, {"eval_set": [(X, CLASS)]}, r"y of eval_set\[0\] must be among.*has 2"),
         ({}, CLASS, {"eval_set": (X, CLASS)}, r"list of \(X, y\) pairs"),
-        ({}, CLASS, {"eval_set": [(X, None)]}, r"y of eval_set\[0\]"),
+        ({}, CLASS, {"eval_set": [(X, None)]}, "y=None"),
+        ({"maximize": True}, CLASS, {}, "maximize needs early_stopping_rounds"),
+        ({"eval_metric": 3}, CLASS, {}, "eval_metric must be"),
         ({}, CLASS, {"X_val": X}, "both X_val and y_val"),
         ({}, CLASS, {"sample_weight_eval_set": [Y]}, "1 entries, but eval_set has 0"),
         ({"validation_fraction": 0.2}, CLASS, {"eval_set": [(X, CLASS)]}, "not both"),
@@ -269,6 +271,16 @@ def test_a_rankers_metric_function_scores_each_query():
     expected = ndcg_score(CLASS.reshape(30, 10), model.predict(X).reshape(30, 10))
     assert model.score(X, CLASS, qid=QID) == pytest.approx(expected)
     assert len(model.evals_result()["validation_0"]["ndcg_score"]) == 3
+
+
+@pytest.mark.parametrize("metric", ["rmse", mean_squared_error])
+def test_a_rankers_score_is_higher_for_the_better_model(metric):
+    ranker = gb.XGBRanker(objective="reg:squarederror", eval_metric=metric, max_depth=3)
+    worse, better = (
+        ranker.set_params(n_estimators=count).fit(X, CLASS, qid=QID).score(X, CLASS, qid=QID)
+        for count in (1, 4)
+    )
+    assert worse < better < 0
 
 
 def test_gpu_input_gives_gpu_output_and_stays_there(cuda):

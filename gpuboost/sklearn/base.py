@@ -151,6 +151,8 @@ class XGBModel(Settings):
                     )
                 for rows, value in zip(evals, values, strict=True):
                     rows.info[field] = value
+        if any(rows.y is None for rows in evals):
+            raise ValueError("Each pair of eval_set needs labels, but one has y=None.")
         if all(part is None for part in (single.X, single.y, *single.info.values())):
             return evals
         if single.X is None or single.y is None:
@@ -173,6 +175,10 @@ class XGBModel(Settings):
             self._check_array(rows.X)
         if feature_weights is not None and self.feature_weights is not None:
             raise ValueError("Give feature_weights to the constructor or to fit, not to both.")
+        if self.maximize is not None and not self.early_stopping_rounds and self._kind != "ranker":
+            raise ValueError(
+                "maximize needs early_stopping_rounds; the EarlyStopping callback has its own."
+            )
         start = xgb_model.get_booster() if isinstance(xgb_model, XGBModel) else xgb_model
         if start is not None and not isinstance(start, Booster):
             start = Booster(model_file=start)

@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuboost.booster import Booster, ModelSource
+from gpuboost.callback import guess_direction
 from gpuboost.sklearn.base import EvalSet, XGBModel
 from gpuboost.sklearn.custom import CallableMetrics
 from gpuboost.sklearn.plan import Rows
@@ -96,14 +97,18 @@ class GPUBoostRanker(XGBModel):
     def score(
         self, X: Any, y: Any, *, group: Any = None, qid: Any = None, sample_weight: Any = None
     ) -> float:
-        """Return the last of `eval_metric`, which is NDCG by default."""
+        """Return the last of `eval_metric`, NDCG by default. A loss is negated."""
         rows = _with_queries(Rows(X, y, {"group": group, "qid": qid}), "group or qid")
         data = self._matrix(rows.X, label=y, weight=sample_weight, **rows.info)
         booster, metric = self._best_booster().copy(), self._listed_metrics()[-1:]
         if metric and callable(metric[0]):
-            return CallableMetrics([metric[0]])(booster.predict(data), data)[0][1]
-        booster.set_param("eval_metric", metric or None)
-        return float(booster.eval(data).rpartition(":")[2])
+            name, score = CallableMetrics([metric[0]])(booster.predict(data), data)[0]
+        else:
+            booster.set_param("eval_metric", metric or None)
+            name, _, text = booster.eval(data).rpartition("\teval-")[2].rpartition(":")
+            score = float(text)
+        maximize = guess_direction(name) if self.maximize is None else self.maximize
+        return score if maximize else -score
 
 
 class XGBRanker(GPUBoostRanker):

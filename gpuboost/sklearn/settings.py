@@ -1,7 +1,7 @@
 """The estimators' constructor arguments, and how they become training parameters."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -85,9 +85,9 @@ class Settings(BaseEstimator):
         validate_parameters: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        named = dict(locals())
-        del named["self"], named["kwargs"]
-        vars(self).update(named)
+        for name, value in dict(locals()).items():
+            if name not in ("self", "kwargs"):
+                setattr(self, name, value)
         if kwargs:
             self.kwargs = kwargs
 
@@ -122,7 +122,7 @@ class Settings(BaseEstimator):
                 for each in _keywords(super(cls, cls).__init__).values()
                 if each.name not in names and each.kind is not each.VAR_KEYWORD
             ]
-            constructor.__signature__ = inspect.Signature([*own, *inherited, last])
+            vars(constructor)["__signature__"] = inspect.Signature([*own, *inherited, last])
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments, those in **kwargs included."""
@@ -160,7 +160,11 @@ class Settings(BaseEstimator):
 
     def _listed_metrics(self) -> list[Metric]:
         given = self.eval_metric
-        return [given] if isinstance(given, str) or callable(given) else list(given or ())
+        if given is None:
+            return []
+        return (
+            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        )
 
 
 _TRAINING_ARGUMENTS = [name for name in Settings._get_param_names() if name not in _NOT_FOR_TRAIN]
