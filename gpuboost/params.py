@@ -190,7 +190,7 @@ class Params:
         0.0, NON_NEGATIVE, "Largest leaf weight; 0 means no limit; 0.7 by default for Poisson.")
     tree_method: str = _param(
         "hist", _one_of("auto", "hist", "approx", "exact"), "Source of candidate splits.", TREES)
-    max_bin: int = _param(256, _whole(2, 4096), "Most bins for a numeric feature.", TREES)
+    max_bin: int = _param(256, _whole(2, 4096), "Most bins for a feature; see `sketch_eps`.", TREES)
     sketch_eps: float | None = _param(
         None, FRACTION, "Hessian rank between candidates; 1/`max_bin` by default.", APPROX)
     proposal: str = _param(

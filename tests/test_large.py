@@ -35,6 +35,13 @@ def test_the_last_rows_of_a_page_of_5_billion_cells(cuda):
     np.testing.assert_array_equal(built.get()[0, 0, 0, :, 1] * units[1], counts)
 
 
+def test_300_000_columns():
+    x = np.zeros((8, 300_000), np.float32)
+    x[4:, -1] = 1
+    booster = gb.train({"eta": 1, "lambda": 0, "device": "cpu"}, gb.DMatrix(x, x[:, -1]), 1)
+    np.testing.assert_array_equal(booster.inplace_predict(x), x[:, -1])
+
+
 if not IS_EMULATED:
 
     def test_signal_in_the_last_rows_is_learnt(cuda):

@@ -227,5 +227,9 @@ def test_quantile_matrices_share_cuts_through_ref():
     np.testing.assert_array_equal(booster.predict(dtest), booster.inplace_predict(x[600:]))
     with pytest.raises(ValueError, match="ref=dtrain"):
         train((dtrain, gb.QuantileDMatrix(x[600:], y[600:])))
+    with pytest.raises(ValueError, match="ref=dtrain"):
+        train((dtrain, gb.QuantileDMatrix(x[600:], y[600:])), {"rate_drop": 0.1})
+    with pytest.raises(ValueError, match="needs its values"):
+        train((raw[0], dtest), {"tree_method": "exact"})
     with pytest.raises(ValueError, match="max_bin"):
         gb.train({"max_bin": 64}, dtrain)

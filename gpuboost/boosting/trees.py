@@ -10,6 +10,7 @@ from gpuboost.backends.state import Array
 from gpuboost.boosting.dropout import choose_dropped, drops_trees, reweigh
 from gpuboost.boosting.learner import Watched
 from gpuboost.boosting.prediction import predict_margin
+from gpuboost.data.binned import Binned
 from gpuboost.growth.constraints import make_feature_rules, make_rules
 from gpuboost.growth.grower import Grower, new_trees
 from gpuboost.growth.harvest import Grown, harvest
@@ -94,8 +95,16 @@ class TreeLearner:
         self.dropped: np.ndarray | None = None
 
     def watch(self, watched: Watched) -> None:
-        if self.splitter.fixed_cuts and not drops_trees(self.params):
-            watched.binned = watched.data.binned(self.backend, self.params, self.splitter.cuts)
+        is_binned = isinstance(watched.data.table, Binned)
+        if is_binned and not self.splitter.fixed_cuts:
+            raise ValueError(
+                f"With tree_method={self.params.tree_method!r} an evaluation set needs its values: "
+                "use a DMatrix, not a QuantileDMatrix."
+            )
+        drops = drops_trees(self.params)
+        if self.splitter.fixed_cuts and (is_binned or not drops):  # Also checks a matrix's cuts.
+            binned = watched.data.binned(self.backend, self.params, self.splitter.cuts)
+            watched.binned = None if drops else binned
         self.followers.append(watched)
 
     def training_margin(self, round_index: int) -> Array | None:

@@ -1,6 +1,7 @@
 """Chooses the thresholds between bins. The result does not depend on how rows are divided up."""
 
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -46,10 +47,12 @@ def comparable(backend: Backend, values: Array) -> Array:
 
 def cuts_from_thresholds(thresholds: list[np.ndarray], categorical: np.ndarray) -> Cuts:
     """Lay out each feature's thresholds; a categorical one lists 0, 1, ..., its category count."""
-    heads = [np.array([np.nan] if flag else [np.nan, -np.inf]) for flag in categorical]
-    floors = [np.concatenate(parts) for parts in zip(heads, thresholds, strict=True)]
-    offsets = np.cumsum([0, *map(len, floors)], dtype=np.int32)
-    return Cuts(offsets, np.concatenate(floors), categorical)
+    sizes = np.array([len(each) for each in thresholds]) + 2 - categorical
+    offsets = np.append(0, sizes.cumsum()).astype(np.int32)
+    floors = np.zeros(offsets[-1])
+    floors[offsets[:-1]], floors[offsets[:-1][~categorical] + 1] = np.nan, -np.inf
+    floors[floors == 0] = np.concatenate(thresholds)
+    return Cuts(offsets, floors, categorical)
 
 
 def find_cuts(
@@ -92,8 +95,8 @@ def find_cuts(
     if neighbours:
         belows, aboves = zip(*neighbours.values(), strict=True)
         joined = midpoints(np.concatenate(belows), np.concatenate(aboves))
-        parts = np.split(joined, np.cumsum([len(below) for below in belows[:-1]], dtype=int))
-        thresholds.update(zip(neighbours, parts, strict=True))
+        borders = pairwise(accumulate(map(len, belows), initial=0))
+        thresholds.update(zip(neighbours, (joined[a:b] for a, b in borders), strict=True))
     whole = table if is_sampled else sample  # The same rows, but perhaps quicker to read.
     for feature, count in count_categories(backend, whole, schema, collective).items():
         thresholds[feature] = np.arange(count + 1.0)
@@ -129,7 +132,7 @@ def _summarise(
     backend: Backend, values: Array, masses: Array | None, n_bins: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
     """Yield for each column its distinct values and None, or the neighbours around each cut."""
-    xp, n_columns = backend.xp, values.shape[1]
+    xp = backend.xp
     ordered = comparable(backend, values.T)
     if masses is None:
         ordered = xp.sort(ordered, axis=1)
@@ -145,18 +148,18 @@ def _summarise(
     counts = backend.to_host(ends_run.sum(axis=1))
     borders = np.append(0, counts.cumsum())
 
-    picks = [np.arange(*borders[c : c + 2]) for c in range(n_columns) if counts[c] <= n_bins]
+    picks = np.flatnonzero(np.repeat(counts <= n_bins, counts))
     cut_after = np.empty((0, n_bins - 1), np.intp)
-    if len(picks) < n_columns:
+    if (counts > n_bins).any():
         running = xp.cumsum((present if masses is None else present * masses[order]).reshape(-1))
         mass = running[places] * (1 if masses is not None else 1 << 8)
         mass[1:] = mass[1:] - mass[:-1]
         cut_after = quantile_places(backend, mass, borders, counts > n_bins, n_bins)
-    wanted = np.concatenate([cut_after.reshape(-1), cut_after.reshape(-1) + 1, *picks])
+    wanted = np.concatenate([cut_after.reshape(-1), cut_after.reshape(-1) + 1, picks])
     fetched = backend.to_host(distinct[backend.to_device(wanted)]).astype(np.float64)
     neighbours = iter(fetched[: 2 * cut_after.size].reshape(2, -1, n_bins - 1).transpose(1, 0, 2))
     at = 2 * cut_after.size
-    for count in counts:
+    for count in counts.tolist():
         if count <= n_bins:
             yield fetched[at : at + count], None
             at += count

@@ -9,7 +9,7 @@ from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.packing import as_thresholds
 from gpuboost.backends.state import Cuts, Page
 
-_BLOCK_ROWS = 1 << 14
+_BLOCK_ROWS, _BLOCK_CELLS = 1 << 12, 1 << 15
 
 
 def make_bins(cuts: Cuts) -> Cuts:
@@ -21,38 +21,40 @@ def new_page(bins: Cuts, first_row: int, n_rows: int, lean: bool = False) -> Pag
     return Page(first_row, n_rows, (np.empty((bins.n_features, n_rows), dtype),))
 
 
-def _count_reached(floors: np.ndarray, column: np.ndarray) -> np.ndarray:
-    """Count the sorted floors that each value reaches; NaN reaches none."""
-    if len(column) < 1024:
-        return np.where(np.isnan(column), 0, floors.searchsorted(column, "right"))
-    # One bisection step for all values at a time mispredicts no branch.
-    n_steps = len(floors).bit_length()
-    padded = np.full(1 << n_steps, np.nan, floors.dtype)
-    padded[: len(floors)] = floors
-    counts = (column >= padded[(1 << n_steps - 1) - 1]).astype(np.intp)
-    for step in reversed(range(n_steps - 1)):
-        reached = column >= padded[(1 << step) - 1 :: 2 << step].take(counts)
-        counts += counts
-        counts += reached
-    return counts
+def _bin_group(bins: Cuts, features: np.ndarray, values: np.ndarray, codes: np.ndarray) -> None:
+    """Count the floors that each value reaches, for features whose counts have as many bits.
+
+    One bisection step for a whole block at a time mispredicts no branch. NaN reaches no floor.
+    """
+    last_codes = bins.n_codes[features, None] - 1
+    n_steps = int(last_codes.max()).bit_length()
+    places = np.arange(1, (1 << n_steps) + 1)
+    floors = bins.floors.take(bins.offsets[features, None] + places, mode="clip")
+    table = as_thresholds(np.where(places <= last_codes, floors, np.nan), values.dtype)
+    steps = [table[:, (1 << bit) - 1 :: 2 << bit].copy() for bit in reversed(range(n_steps))]
+
+    def bin_block(task: tuple[slice, slice]) -> None:
+        rows, part = task
+        block = values[rows].T[features[part]]
+        found = np.arange(len(block))[:, None] * 2 + (block >= steps[0][part])
+        for step in steps[1:]:
+            reached = block >= step[part].take(found)
+            found += found
+            found += reached
+        found &= (1 << n_steps) - 1
+        if bins.categorical[features[part]].any():  # A negative category is an unknown one.
+            found = np.where((found == 0) & (block < 0), last_codes[part], found)
+        codes[features[part], rows] = found
+
+    height = min(len(values), _BLOCK_ROWS)
+    parts = spans(len(features), _BLOCK_CELLS // max(height, 1))
+    for_each(bin_block, [(rows, part) for rows in spans(len(values), height) for part in parts])
 
 
 def bin_rows(bins: Cuts, values: np.ndarray, page: Page, at: int) -> None:
-    codes = page.arrays[0][:, at : at + len(values)]
-    floors = as_thresholds(bins.floors, values.dtype)
-
-    def bin_block(rows: slice) -> None:
-        for feature in range(bins.n_features):
-            column = np.ascontiguousarray(values[rows, feature])
-            start, stop = bins.offsets[feature : feature + 2]
-            if bins.categorical[feature]:
-                unknown = stop - start - 1
-                known = (column >= 0) & (column < unknown - 1)
-                codes[feature, rows] = np.where(known, column + 1, unknown * ~np.isnan(column))
-            else:
-                codes[feature, rows] = _count_reached(floors[start + 1 : stop], column)
-
-    for_each(bin_block, spans(len(values), _BLOCK_ROWS))
+    codes, bits = page.arrays[0][:, at : at + len(values)], np.frexp(bins.n_codes - 1)[1]
+    for count in np.unique(bits):
+        _bin_group(bins, np.flatnonzero(bits == count), values, codes)
 
 
 def decode_rows(bins: Cuts, page: Page, start: int, stop: int) -> np.ndarray:
