@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sklearn.datasets import dump_svmlight_file
@@ -264,6 +265,23 @@ def test_validation_file_weights_offsets_and_dates(run, frame):
     expected = np.sqrt(np.average(errors**2, weights=frame.w[200:]))
     assert result["scores"]["rmse"] == pytest.approx(expected)
     assert run("evaluate m.json v.csv")["scores"]["rmse"] == pytest.approx(expected)
+
+
+def test_a_decimal_target_is_a_number(run, frame):
+    table = pa.table({"x": frame["size"], "y": pa.array(frame.price).cast(pa.decimal128(9, 3))})
+    pq.write_table(table, "t.parquet")
+    assert run("train t.parquet --target y --model m.json --rounds 1")["task"] == "regression"
+
+
+def test_integer_categories_too_long_for_a_float_stay_apart(run):
+    x = pd.DataFrame({"key": pd.Categorical([2**60, 2**60 + 1] * 5)})
+    booster = gb.train({}, gb.DMatrix(x, [0, 1] * 5), 2)
+    booster.save_model("m.json")
+    x.to_csv("x.csv", index=False)
+    run("predict m.json x.csv --output p.parquet")
+    np.testing.assert_array_equal(
+        pd.read_parquet("p.parquet").prediction, booster.inplace_predict(x)
+    )
 
 
 def test_libsvm_files(run, frame):

@@ -70,7 +70,7 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
     if settings.data:
         means, n_rows = _mean_contributions(trained, names)
         measures = {"mean_abs_shap": means} | measures
-    features = [
+    features: list[dict[str, Any]] = [
         {"name": names[feature]} | {key: float(values[feature]) for key, values in measures.items()}
         for feature in np.argsort(-next(iter(measures.values())), kind="stable")
     ]

@@ -36,7 +36,8 @@ def _defused(values: Any) -> Any:
 @contextmanager
 def writing(path: str) -> Iterator[Callable[[Mapping[str, Any]], None]]:
     """Yield a function that appends columns of equal length, by name."""
-    name, writers, schemas = Path(path).name.lower(), [], []
+    name = Path(path).name.lower()
+    writers: list[Any] = []  # Opened with the first rows, whose types the others take.
 
     def append(columns: Mapping[str, Any]) -> None:
         table = pa.table(dict(columns))
@@ -44,9 +45,9 @@ def writing(path: str) -> Iterator[Callable[[Mapping[str, Any]], None]]:
             names = _defused(pa.array(table.column_names)).to_pylist()
             table = pa.table(list(map(_defused, table.columns)), names)
         if not writers:
-            schemas.append(table.schema)
-            writers.append(stack.enter_context(open_writer(table.schema)))
-        writers[0].write_table(table.cast(schemas[0]))
+            writers.append((stack.enter_context(open_writer(table.schema)), table.schema))
+        writer, schema = writers[0]
+        writer.write_table(table.cast(schema))
 
     def open_writer(schema: pa.Schema) -> Any:
         codec = "gzip" if name.endswith(".gz") else None

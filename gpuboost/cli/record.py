@@ -5,9 +5,12 @@ import json
 import os
 import platform
 import sys
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from gpuboost import __version__
@@ -36,9 +39,24 @@ def record_path(model: str) -> Path:
     return Path(model).expanduser().with_suffix(".run.json")
 
 
-def digest(path: Path) -> str:
+def digest(path: Path, abandoned: Event | None = None) -> str:
+    sha256 = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while (block := file.read(1 << 22)) and not (abandoned and abandoned.is_set()):
+            sha256.update(block)
+    return sha256.hexdigest()
+
+
+@contextmanager
+def hashing(files: dict[str, Files]) -> Iterator[Callable[[], dict[str, list[str]]]]:
+    """Hash files while the block reads them. An error in the block does not wait for the rest."""
+    abandoned = Event()
+    with ThreadPoolExecutor() as pool:
+        jobs = {key: [pool.submit(digest, p, abandoned) for p in files[key]] for key in files}
+        try:
+            yield lambda: {key: [job.result() for job in jobs[key]] for key in jobs}
+        finally:
+            abandoned.set()
 
 
 def versions() -> dict[str, str]:

@@ -42,11 +42,12 @@ class Settings:
                 raise UsageError(f"{flag_of(name)} has no effect {reason}.")
 
     def reading(self, defaults: Mapping[str, Any] | None = None) -> Options:
-        values = {each.name: self.given.get(each.name) for each in fields(Options)}
+        values: dict[str, Any] = {each.name: self.given.get(each.name) for each in fields(Options)}
         values |= {name: value for name, value in (defaults or {}).items() if not values[name]}
         if values["delimiter"] in ("tab", "\\t"):
             values["delimiter"] = "\t"
-        return Options(**values | {"na_values": tuple(values["na_values"] or ()) or None})
+        values["na_values"] = tuple(values["na_values"] or ()) or None
+        return Options(**values)
 
 
 def _checked(name: str, option: Option, value: Any, source: Path) -> Any:
@@ -66,7 +67,7 @@ def read_layer(content: Mapping[str, Any], source: Path) -> dict[str, Any]:
     nested = content.get("params", {})
     if not isinstance(nested, dict):
         raise ValueError(f"{source}: params must be a table.")
-    layer = {}
+    layer: dict[str, Any] = {}
     for key, value in [*content.items(), *nested.items()]:
         name = ALIASES.get(key.replace("-", "_"), key.replace("-", "_"))
         if name in ("config", "repeat", *layer):

@@ -153,7 +153,8 @@ def _table_sheet(rows: Rows, n_features: int, roles: dict[str, list[str]]) -> Sh
                     f"{rows.locate(pc.index(is_empty, True).as_py())}, column {name!r}: the "
                     f"{role} is missing. Fill it in or remove the row."
                 )
-            columns.append(column.to_numpy())
+            is_decimal = pa.types.is_decimal(column.type)
+            columns.append((column.cast(pa.float64()) if is_decimal else column).to_numpy())
         found[role] = columns[0] if len(columns) == 1 else np.column_stack(columns)
     first_kept = n_features + sum(map(len, roles.values()))
     kept = dict(zip(rows.data.column_names[first_kept:], rest, strict=True))
@@ -228,8 +229,12 @@ def read_training(paths: Files, settings: Settings) -> tuple[Sheet, Habits]:
 
 
 def _typed_like(name: str, values: np.ndarray | None) -> Column:
-    is_text = values is not None and values.dtype.kind in "OUT"
-    return Column(name, Kind.TEXT, values.tolist()) if is_text else Column(name, Kind.ORDERED)  # type: ignore[union-attr]
+    """Return the reader of a column that had the given categories or classes, or none."""
+    if values is not None and values.dtype.kind in "OUT":
+        return Column(name, Kind.TEXT, values.tolist())
+    if values is not None and values.dtype.kind == "i" and np.abs(values).max(initial=0) >= 2**53:
+        return Column(name, Kind.INTEGER)
+    return Column(name, Kind.ORDERED)
 
 
 class ModelReader:

@@ -92,7 +92,7 @@ def stream_problem(
     features = paths, without_ids(first_batch, categorical).column_names, categorical, settings
     make = ExtMemQuantileDMatrix if settings.cache else QuantileDMatrix
     shared = ("max_bin", "device", "nthread", "memory_limit")
-    options = {name: settings.params.get(name) for name in shared}
+    options: dict[str, Any] = {name: settings.params.get(name) for name in shared}
     data = make(_Rows(numbered, *features), **options)
     valid = make(_Rows(held, *features), ref=data, **options) if held else None
     return replace(problem, data=data), data, valid

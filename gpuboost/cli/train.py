@@ -1,7 +1,6 @@
 """`gpuboost train`."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -120,13 +119,9 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
     backend, device = open_device(settings)
     peak = record.GpuPeak(backend)
 
-    hasher = ThreadPoolExecutor(2)
-    try:
-        hashing = {name: hasher.map(record.digest, paths) for name, paths in files.items()}
+    with record.hashing(files) as wait_for_digests:
         problem, data, valid = _read(files, settings)
-        digests = {name: list(results) for name, results in hashing.items()}
-    finally:
-        hasher.shutdown(wait=False, cancel_futures=True)
+        digests = wait_for_digests()
     for name in digests if earlier else ():
         if digests[name] != earlier["sha256"].get(name):
             raise ValueError(f"The {name} files differ from those of the run in {settings.repeat}.")

@@ -46,6 +46,7 @@ class Kind(Enum):
     ANY = "value"
     ORDERED = "number, boolean or date"
     NUMBER = "number"
+    INTEGER = "integer"  # Read exactly, where a float would round.
     BOOLEAN = "boolean"
     DATE = "date"
     TEXT = "category"
@@ -136,7 +137,7 @@ class _Misfit(Exception):
     """The distinct value at `index` is not of the kind that was tried."""
 
     def __init__(self, index: int, is_ambiguous: bool = False) -> None:
-        self.index, self.is_ambiguous = int(index), is_ambiguous
+        self.index, self.is_ambiguous = index, is_ambiguous
 
 
 def _converted(values: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -155,7 +156,7 @@ def _numbers(values: pa.Array, spelling: Spelling) -> pa.Array:
     }
     marks = [mark for mark in spelling.marks if not len(misfits[mark])]
     if not marks:
-        raise _Misfit(min(misfits.values(), key=len)[0])
+        raise _Misfit(int(min(misfits.values(), key=len)[0]))
     mark = spelling.usual_mark if spelling.usual_mark in marks else marks[0]
     if len(marks) > 1 and spelling.usual_mark is None:
         doubtful = _matches(values, ".*[.,].*" if spelling.points_may_group else ".*,.*")
@@ -185,7 +186,12 @@ def _dates(values: pa.Array, spelling: Spelling) -> pa.Array:
     return dates.cast(pa.timestamp("us"))
 
 
-_PARSERS = {Kind.NUMBER: _numbers, Kind.BOOLEAN: _booleans, Kind.DATE: _dates}
+def _integers(values: pa.Array, spelling: Spelling) -> pa.Array:
+    return _converted(values, lambda part: part.cast(pa.int64()))
+
+
+_INFERRED = {Kind.NUMBER: _numbers, Kind.BOOLEAN: _booleans, Kind.DATE: _dates}
+_PARSERS = _INFERRED | {Kind.INTEGER: _integers}
 
 
 class Column:
@@ -234,7 +240,7 @@ class Column:
 
     def _parse(self, values: pa.Array, spelling: Spelling) -> pa.Array:
         misfits = []
-        for kind in [self.kind] if self.kind in _PARSERS else _PARSERS:
+        for kind in [self.kind] if self.kind in _PARSERS else _INFERRED:
             try:
                 parsed = _PARSERS[kind](values, spelling)
             except _Misfit as misfit:

@@ -46,15 +46,16 @@ class DelimitedFile:
                     if column.kind is Kind.NUMBER
                     or (column.kind in (Kind.ANY, Kind.ORDERED) and field in layout.numeric)
                 }
-                cells = self._parse_quickly(chunk, numeric)
+                body = chunk.rstrip("\n") + "\n"  # Without blank lines at its end.
+                cells = self._parse_quickly(body, numeric)
                 if cells is None and numeric:
-                    cells = self._parse_quickly(chunk, set())
+                    cells = self._parse_quickly(body, set())
                 if cells is None:
                     cells, lines, n_lines, n_dropped = self._parse_carefully(chunk, text, line)
                     span, n_blank = Span(self.path, lines), n_blank + n_dropped
                 else:
-                    n_lines = len(cells[0])
-                    span = Span(self.path, range(line, line + n_lines))
+                    span = Span(self.path, range(line, line + len(cells[0])))
+                    n_lines = len(cells[0]) + len(chunk) - len(body)
                 line += n_lines
                 if not len(span.lines):
                     continue

@@ -70,7 +70,7 @@ def _parse(
     first_part = parts.offsets.to_numpy()  # Of each word, in parts.values.
     is_pair = np.diff(first_part) == 2
 
-    def refuse(word: int, problem: str) -> ValueError:
+    def refuse(word: int | np.integer, problem: str) -> ValueError:
         place = span.locate(int(starts.searchsorted(word, "right")) - 1)
         return ValueError(f"{place}: {words[word].as_py()[:60]!r} {problem}.")
 
