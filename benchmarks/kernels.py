@@ -33,7 +33,9 @@ def least_bytes(
         "count_exponents": rows * 8,
         "sum_gradients": rows * 8,
         "build_narrow": rows * (stride + 8) + listed * (stride + 12),
-        "route_rows": routed * (2 + 1 + 2) + listed * (8 + 12),
+        **dict.fromkeys(
+            ("route_rows", "route_rows_plain"), routed * (2 + 1 + 2) + listed * (8 + 12)
+        ),
         "scan_features_plain": (forest.n_trees + 2 * searched.sum()) * n_cells * 16,
         "add_leaves": rows * (2 + 1 + 16),
     }

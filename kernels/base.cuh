@@ -33,7 +33,9 @@ __device__ inline bool reaches(float value, float threshold) {
   asm("set.ge.s32.f32 %0, %1, %2;" : "=r"(result) : "f"(value), "f"(threshold));
   return result;
 }
+__device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 #else
+inline void prefetch(const void* address) { (void)*(const volatile char*)address; }
 inline double widen(float value) { return value; }
 inline float to_float(double value) { return value; }
 inline float multiply(float a, float b) { return a * b; }
@@ -72,10 +74,8 @@ __device__ inline int block_prefix(int value, int& carry) {
   __syncthreads();  // An earlier call may still be reading the totals.
   if (lane_id() == WARP - 1) warp_totals[warp] = prefix;
   __syncthreads();
-  prefix += carry;
-  for (int other = 0; other < (int)blockDim.x / WARP; ++other) {
-    if (other < warp) prefix += warp_totals[other];
-    carry += warp_totals[other];
-  }
+  int total = lane_id() < (int)blockDim.x / WARP ? warp_totals[lane_id()] : 0, running = warp_prefix(total);
+  prefix += carry + __shfl_sync(ALL_LANES, running - total, warp);
+  carry += __shfl_sync(ALL_LANES, running, WARP - 1);
   return prefix;
 }

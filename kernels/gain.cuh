@@ -6,7 +6,10 @@ __device__ inline double2 in_real(Sums sums, double2 units) {
   return make_double2(sums.g * units.x, sums.h * units.y);
 }
 
-__device__ inline double clamp(double value, double lower, double upper) { return fmin(fmax(value, lower), upper); }
+// Nothing here is NaN, and fmin and fmax would spend several instructions on it.
+__device__ inline double clamp(double value, double lower, double upper) {
+  return value < lower ? lower : value > upper ? upper : value;
+}
 
 __device__ inline double shrunk(double g, double alpha) { return alpha ? g - clamp(g, -alpha, alpha) : g; }
 
@@ -59,7 +62,7 @@ template <bool PLAIN> struct Candidate {
     left_hessian += left.y;
     right_hessian += right.y;
     // Division is slow where float64 is, and slowest by zero.
-    if (PLAIN && fmin(left.y, right.y) < trees.least_hessian) return;
+    if (PLAIN && (refused = left.y < trees.least_hessian || right.y < trees.least_hessian)) return;
     if (PLAIN || trees.is_plain) {
       score = plain_score(trees, left) + plain_score(trees, right);
       return;
@@ -70,6 +73,7 @@ template <bool PLAIN> struct Candidate {
   }
 
   __device__ double result(const Trees& trees) const {
-    return refused || fmin(left_hessian, right_hessian) < trees.least_hessian ? -POSITIVE_INFINITY : score;
+    bool is_light = !PLAIN && (left_hessian < trees.least_hessian || right_hessian < trees.least_hessian);
+    return refused || is_light ? -POSITIVE_INFINITY : score;
   }
 };

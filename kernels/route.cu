@@ -45,89 +45,120 @@ __device__ int2 span_of(const Moves& moves, const Codes& codes, const Level& par
 }
 
 // Claims `count` places for the node at `position` of the new level, and returns the first.
-__device__ int claim(const Trees& trees, const Codes& codes, const Moves& moves, const Level& parents, const Level& level,
-                     int tree, int position, int count) {
-  int2 span = span_of(moves, codes, parents, tree, trees.nodes[node_index(trees, tree, level.first + position)].parent);
+// `edge` is the start of the parent's span for a left child, and its end for a right one.
+__device__ int claim(const Moves& moves, const Level& level, int tree, int position, int edge, int count) {
   int before = atomicAdd(moves.listed + (i64)tree * level.width + position, count);
-  return position & 1 ? span.y - before - count : span.x + before;
-}
-
-__device__ void list_row(const Listing& listing, int tree, int place, int row, const float2* pairs) {
-  listing.rows[tree * listing.capacity + place] = row;
-  if (listing.pairs) listing.pairs[tree * listing.capacity + place] = pairs[row];
+  return position & 1 ? edge - before - count : edge + before;
 }
 
 // The second word of a rule: the bin, these flags, and from bit 20 the children's pair.
 enum RuleFlag { MISSING_RIGHT = 1 << 16, BY_SET = 1 << 17, LISTS_LEFT = 1 << 18, LISTS_RIGHT = 1 << 19 };
 
-// For levels of up to 2,048 nodes.
-// Launch: grid (rows / 4096, n_trees), block 512, shared 8 * parents.width + 8 * level.width + 16384.
-extern "C" __global__ void __launch_bounds__(THREADS) route_rows(
-    Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level) {
+// PLAIN means 16-bit ids, one plane, and only narrow numeric features with a column copy. Its rows
+// then pass no test but their own.
+template <bool PLAIN>
+__device__ __forceinline__ void route_block(
+    const Trees& trees, const Codes& codes, const Listing& listing, const Moves& moves, const Level& parents, const Level& level) {
   extern __shared__ int2 rules[];  // (place, packed rule), or a negative rule where nothing splits
   int *taken = (int*)(rules + parents.width), *begin = taken + level.width, *staged = begin + level.width;
   int tree = blockIdx.y, thread = threadIdx.x, first_row = blockIdx.x * (THREADS * ROWS_A_THREAD);
+  int own_row = first_row + thread, rows_left = codes.n_rows - own_row, wide_ids = !PLAIN && moves.wide_ids;
   const Node* nodes = trees.nodes + node_index(trees, tree, 0);
   const float2* pairs = trees.gradients + (i64)tree * trees.n_planes * trees.n_rows + codes.first_row;
-  i64 first_id = (i64)tree * codes.n_rows;
+  void* ids = (u16*)moves.ids + (((i64)tree * codes.n_rows + own_row) << wide_ids);
 
   int position[ROWS_A_THREAD], rule[ROWS_A_THREAD], code[ROWS_A_THREAD], rank[ROWS_A_THREAD];
 #pragma unroll
   for (int j = 0; j < ROWS_A_THREAD; ++j) {
-    int row = first_row + j * THREADS + thread;
-    position[j] = row >= codes.n_rows ? -1 : parents.depth ? load_id(moves.ids, moves.wide_ids, first_id + row) - parents.first : 0;
+    position[j] = j * THREADS < rows_left ? 0 : -1;
+    if (!position[j] && parents.depth) position[j] = load_id(ids, wide_ids, j * THREADS);
   }
+#pragma unroll 1
   for (int i = thread; i < parents.width; i += THREADS) {
     Node node = nodes[parents.first + i];
-    rules[i] = node.left < 0 ? make_int2(0, -1) : make_int2(codes.places[node.feature],
+    rules[i] = make_int2(0, -1);
+    if (node.left < 0) continue;
+    int left = node.left - level.first;
+    rules[i] = make_int2(codes.places[node.feature],
         node.bin | !node.missing_left * MISSING_RIGHT | trees.categorical[node.feature] * BY_SET |
-        is_built(level, nodes[node.left]) * LISTS_LEFT | is_built(level, nodes[node.left + 1]) * LISTS_RIGHT |
-        (node.left - level.first) / 2 << 20);
+        is_built(level, nodes[node.left]) * LISTS_LEFT | is_built(level, nodes[node.left + 1]) * LISTS_RIGHT | left / 2 << 20);
+    int2 span = span_of(moves, codes, parents, tree, parents.first + i);
+    begin[left] = span.x, begin[left + 1] = span.y;  // The edges, until places have been claimed.
   }
+#pragma unroll 1
   for (int i = thread; i < level.width; i += THREADS) taken[i] = 0;
   __syncthreads();
 
   // All of a thread's loads are in flight before it uses one.
 #pragma unroll
   for (int j = 0; j < ROWS_A_THREAD; ++j) {
+    position[j] -= parents.first;
     int2 both = position[j] >= 0 ? rules[position[j]] : make_int2(0, -1);
     rule[j] = both.y;
-    code[j] = both.y >= 0 ? code_at(codes, both.x, first_row + j * THREADS + thread) : 0;
+    code[j] = both.y < 0 ? 0
+        : PLAIN ? (codes.columns + own_row)[(i64)both.x * codes.n_rows + j * THREADS]
+                : code_at(codes, both.x, own_row + j * THREADS);
   }
 #pragma unroll
   for (int j = 0; j < ROWS_A_THREAD; ++j) {
-    int row = first_row + j * THREADS + thread;
     rank[j] = -1;
     if (rule[j] < 0) continue;
-    bool right = !code[j] ? rule[j] & MISSING_RIGHT
-        : rule[j] & BY_SET ? in_set(trees, node_index(trees, tree, parents.first + position[j]), code[j])
-                           : code[j] > (rule[j] & 0xffff);
+    int right = code[j] ? code[j] > (rule[j] & 0xffff) : (rule[j] & MISSING_RIGHT) != 0;
+    if (!PLAIN && code[j] && rule[j] & BY_SET) right = in_set(trees, node_index(trees, tree, parents.first + position[j]), code[j]);
     position[j] = 2 * (rule[j] >> 20) + right;
-    store_id(moves.ids, moves.wide_ids, first_id + row, level.first + position[j]);
-    if (rule[j] & (LISTS_LEFT << right) && !(moves.skips_zeros && is_zero(pairs[row])))
-      rank[j] = atomicAdd(taken + position[j], 1);
+    store_id(ids, wide_ids, j * THREADS, level.first + position[j]);
+    if (rule[j] & (LISTS_LEFT << right)) rank[j] = 0;
   }
+  if (moves.skips_zeros)
+#pragma unroll
+    for (int j = 0; j < ROWS_A_THREAD; ++j)
+      if (!rank[j]) rank[j] = -is_zero(pairs[own_row + j * THREADS]);
+#pragma unroll
+  for (int j = 0; j < ROWS_A_THREAD; ++j)
+    if (!rank[j]) rank[j] = atomicAdd(taken + position[j], 1);
   if (!parents.depth && nodes[0].left < 0)  // Later levels must not find an earlier tree's ids.
-    for (int row = first_row + thread; row < min(codes.n_rows, first_row + THREADS * ROWS_A_THREAD); row += THREADS)
-      store_id(moves.ids, moves.wide_ids, first_id + row, 0);
+    for (int j = 0; j < ROWS_A_THREAD && j * THREADS < rows_left; ++j) store_id(ids, wide_ids, j * THREADS, 0);
   __syncthreads();
 
   // Group the block's rows by node in shared memory, so that the global writes come in runs.
   int total = 0;
+#pragma unroll 1
   for (int i = thread; i - thread < level.width; i += THREADS) {
     int count = i < level.width ? taken[i] : 0, start = block_prefix(count, total) - count;
     if (!count) continue;
+    taken[i] = claim(moves, level, tree, i, begin[i], count) - start;
     begin[i] = start;
-    taken[i] = claim(trees, codes, moves, parents, level, tree, i, count) - start;
   }
   __syncthreads();
 #pragma unroll
   for (int j = 0; j < ROWS_A_THREAD; ++j)
     if (rank[j] >= 0) staged[begin[position[j]] + rank[j]] = position[j] << 16 | (j * THREADS + thread);
   __syncthreads();
-#pragma unroll 4
-  for (int i = thread; i < total; i += THREADS)
-    list_row(listing, tree, taken[staged[i] >> 16] + i, first_row + (staged[i] & 0xffff), pairs);
+  // Loads come first here too: the compiler cannot know that the stores leave them alone.
+  float2 gathered[ROWS_A_THREAD];
+#pragma unroll
+  for (int j = 0; j < ROWS_A_THREAD; ++j)
+    if (j * THREADS + thread < total && (PLAIN || listing.pairs)) gathered[j] = pairs[first_row + (staged[j * THREADS + thread] & 0xffff)];
+#pragma unroll
+  for (int j = 0; j < ROWS_A_THREAD; ++j) {
+    int i = j * THREADS + thread;
+    if (i >= total) break;
+    i64 place = tree * listing.capacity + taken[staged[i] >> 16] + i;
+    listing.rows[place] = first_row + (staged[i] & 0xffff);
+    if (PLAIN || listing.pairs) listing.pairs[place] = gathered[j];
+  }
+}
+
+// For levels of up to 2,048 nodes.
+// Launch: grid (rows / 4096, n_trees), block 512, shared 8 * parents.width + 8 * level.width + 16384.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) route_rows(
+    Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level) {
+  route_block<false>(trees, codes, listing, moves, parents, level);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) route_rows_plain(
+    Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level) {
+  route_block<true>(trees, codes, listing, moves, parents, level);
 }
 
 // For wider levels, where few of a block's rows share a node. Launch: grid (any, n_trees).
@@ -141,8 +172,12 @@ extern "C" __global__ void route_rows_singly(Trees trees, Codes codes, Listing l
     if (node < parents.first || nodes[node].left < 0) continue;
     int child = child_of(trees, codes, node_index(trees, tree, node), row);
     store_id(moves.ids, moves.wide_ids, id, child);
-    if (is_built(level, nodes[child]) && !(moves.skips_zeros && is_zero(pairs[row])))
-      list_row(listing, tree, claim(trees, codes, moves, parents, level, tree, child - level.first, 1), row, pairs);
+    if (!is_built(level, nodes[child]) || (moves.skips_zeros && is_zero(pairs[row]))) continue;
+    int2 span = span_of(moves, codes, parents, tree, node);
+    int position = child - level.first;
+    i64 place = tree * listing.capacity + claim(moves, level, tree, position, position & 1 ? span.y : span.x, 1);
+    listing.rows[place] = row;
+    if (listing.pairs) listing.pairs[place] = pairs[row];
   }
 }
 

@@ -137,6 +137,8 @@ template <bool PLAIN> struct Search {
   template <class Item, class Left, class Key> __device__ void sweep(int n, bool running, bool two, Item item, Left left, Key key) {
     Sums carry = {0, 0};
     const double2* bounds = trees.bounds + cells.node * trees.leaf_size;
+    Sums total = trees.sums[cells.node * n_planes()];
+    double2 units = trees.units[tree * n_planes()];
     for (int i = lane_id(); i - lane_id() < n; i += WARP) {
       Candidate<PLAIN> first, second;
       for (int plane = 0; plane < n_planes(); ++plane) {
@@ -151,8 +153,8 @@ template <bool PLAIN> struct Search {
             __syncwarp();
           }
         }
-        Sums total = trees.sums[cells.node * n_planes() + plane];
-        double2 units = trees.units[tree * n_planes() + plane], real_total = in_real(total, units);
+        if (!PLAIN) total = trees.sums[cells.node * n_planes() + plane], units = trees.units[tree * n_planes() + plane];
+        double2 real_total = in_real(total, units);
         first.add(trees, plane, in_real(left(plane, sums, total, 0), units), real_total, bounds, direction);
         if (two) second.add(trees, plane, in_real(left(plane, sums, total, 1), units), real_total, bounds, direction);
       }
@@ -162,6 +164,11 @@ template <bool PLAIN> struct Search {
   }
 
   __device__ void try_thresholds() {
+    // The sweep waits for each stretch in turn, so ask for the first 256 cells, 8 to a line, at once.
+    for (int plane = 0; 8 * lane_id() < cells.n_codes && plane < n_planes(); ++plane) {
+      prefetch(cells.built + (i64)plane * cells.plane_cells + 8 * lane_id());
+      if (cells.parent) prefetch(cells.parent + (i64)plane * cells.plane_cells + 8 * lane_id());
+    }
     bool has_missing = false;
     for (int plane = 0; plane < n_planes(); ++plane) has_missing |= (cells(plane, 0).g | cells(plane, 0).h) != 0;
     Sums plain_missing = cells(0, 0);

@@ -60,7 +60,11 @@ def route(
     if max(parents.width, level.width) <= _WIDEST_STAGED:
         grid = -(-page.n_rows // _BLOCK_ROWS), trees.n_trees
         shared = 8 * (parents.width + level.width) + 4 * _BLOCK_ROWS
-        gpu.launch("route.route_rows", grid, _BLOCK_THREADS, *args, shared=shared)
+        is_plain = rows.ids.itemsize == 2 and trees.rules.n_planes == 1 and page.arrays[1].size > 0
+        is_plain &= not (bins.n_wide or bins.cuts.set_words)
+        gpu.launch(
+            "route.route_rows" + "_plain" * is_plain, grid, _BLOCK_THREADS, *args, shared=shared
+        )
     else:
         grid = gpu.blocks_for(page.n_rows, trees.n_trees), trees.n_trees
         gpu.launch("route.route_rows_singly", grid, THREADS, *args)
