@@ -10,11 +10,13 @@ from gpuboost.backends import CPU
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.binning import TILE
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.room import most_bytes
 from gpuboost.config import inform
 from gpuboost.data.binned import PAGE_ROWS, code_bytes, is_lean
 from gpuboost.data.matrix import DMatrix
-from gpuboost.data.paging import PAGE_BYTES, Paging, host_bytes
+from gpuboost.data.paging import PAGE_BYTES, Paging
 from gpuboost.growth.histogram import ROWS_AT_ONCE
+from gpuboost.objectives.targets import Targets
 from gpuboost.params import Given, Params, read_params, resolve_params
 
 _CELL_BYTES = 16
@@ -102,11 +104,6 @@ def estimate_fit(
     return _estimate(CPU if known.device == "cpu" else CudaBackend, known, shape)
 
 
-def free_bytes(backend: Any) -> int:
-    """Return what arrays can still take on a GPU, or all of the host's memory."""
-    return backend.device.free_bytes() if backend.is_gpu else host_bytes()
-
-
 def _within(estimate: Estimate, room: int) -> Estimate:
     """A limit too low for the usual batches is read as one on what a fit holds between them."""
     return replace(estimate, reading=min(estimate.reading, room // 4))
@@ -126,7 +123,7 @@ def plan_bins(
     """Return how to page a matrix that is binned before its fit is known, or None if it fits."""
     shape = _Shape(n_codes, data.num_row(), (), _count_labels(data), 1)
     estimate = _estimate(backend, replace(params, max_depth=1), shape)
-    room = min(int(free_bytes(backend) * _USABLE_SHARE), params.memory_limit or 2**63)
+    room = min(int(most_bytes(backend) * _USABLE_SHARE), params.memory_limit or 2**63)
     if _within(estimate, room).total <= room:
         return None
     return Paging(page_bytes=min(PAGE_BYTES, max(room // 16, estimate.bins // _MOST_PAGES)))
@@ -139,12 +136,18 @@ def plan_fit(
     evals: Sequence[DMatrix],
     n_outputs: int,
     n_models: int = 1,
+    members: Sequence[Targets] = (),
 ) -> Params:
-    """Return `params` with the paging that the fit needs. Raise MemoryError if none will do."""
+    """Return `params` with the paging that the fit needs. Raise MemoryError if none will do.
+
+    What the matrices and the models' `members` already have on the device counts as free.
+    """
     others = [each for each in evals if isinstance(each, DMatrix) and each.info is not data.info]
-    free = free_bytes(backend)
+    free = most_bytes(backend)
     if backend.is_gpu:
         free += sum(each.binned_bytes(backend) for each in (data, *others))
+        cached = [vars(each).get(name) for each in members for name in ("label", "weight")]
+        free += sum(array.nbytes for array in cached if array is not None)
     room = min(int(free * _USABLE_SHARE), params.memory_limit or 2**63)
     is_limited = room == params.memory_limit
     n_codes, eval_rows = _most_codes(data.num_col(), params), [each.num_row() for each in others]

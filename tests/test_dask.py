@@ -5,6 +5,7 @@ import pickle
 import signal
 import time
 from itertools import pairwise
+from multiprocessing import forkserver
 
 import dask
 import dask.array as da
@@ -31,8 +32,12 @@ BORDERS = [0, 0, 1, 330, 330, 600, 650, 900, 900]  # Uneven partitions, three of
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # Workers fork from one server, so the libraries are imported once rather than by each.
+    forkserver.set_forkserver_preload(["dask.dataframe", "gpuboost.dask.estimators"])
+    forkserver.ensure_running()
+    settings = {"multiprocessing-method": "forkserver", "profile.enabled": False}
     with (
-        dask.config.set({"distributed.worker.profile.enabled": False}),
+        dask.config.set({f"distributed.worker.{name}": value for name, value in settings.items()}),
         LocalCluster(n_workers=3, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,
     ):
@@ -52,12 +57,8 @@ def on_cluster(client, x, y, borders=BORDERS, **info):
     return gbd.DaskDMatrix(client, spread(x, borders), spread(y, borders), workers=workers, **info)
 
 
-def count_mailboxes():
-    return len(comms._mailboxes)
-
-
 def assert_idle_and_usable(client):
-    assert not any(client.run(count_mailboxes).values())
+    assert not any(client.run(lambda: len(comms._mailboxes)).values())
     x, y = low_cardinality(900)
     booster = gbd.train(client, PARAMS, on_cluster(client, x, y), 1)["booster"]
     assert_same_trees(booster, gb.train(PARAMS, gb.DMatrix(x, y), 1))
@@ -105,7 +106,7 @@ def test_options_give_the_single_process_model(client, params):
     assert result["history"] == log
 
 
-def test_custom_functions_see_what_they_would_in_one_process(client, capsys):
+def test_custom_functions_see_what_they_would_in_one_process(client, capfd):
     x, y = low_cardinality(900)
     options = {
         "obj": lambda margin, data: (margin - data.get_label(), np.ones(len(margin))),
@@ -113,11 +114,12 @@ def test_custom_functions_see_what_they_would_in_one_process(client, capsys):
     }
     local, dtrain, log = gb.DMatrix(x, y > 0), on_cluster(client, x, y > 0), {}
     expected = gb.train(PARAMS, local, 2, [(local, "a")], evals_result=log, **options)
-    lines = capsys.readouterr().out
+    lines = capfd.readouterr().out
     result = gbd.train(client, PARAMS, dtrain, 2, evals=[(dtrain, "a")], **options)
     assert_same_trees(result["booster"], expected)
     assert result["history"] == log
-    assert lines in capsys.readouterr().out
+    assert lines in (printed := capfd.readouterr().out)
+    assert printed.count("a-area") == 2
 
 
 def acting(action):
@@ -141,7 +143,7 @@ def test_one_workers_error_reaches_the_caller(client):
     with pytest.raises(ZeroDivisionError):
         gbd.train(client, PARAMS, on_cluster(client, x, y), 50, callbacks=[acting(lambda: 1 / 0)])
     y[-1] = np.nan
-    with pytest.raises(ValueError, match="label must be finite"):
+    with pytest.raises(ValueError, match=r"label must be finite, but row 299 (?s:.*) row 600 of"):
         gbd.train(client, PARAMS, on_cluster(client, x, y))
     assert_idle_and_usable(client)
 
@@ -161,7 +163,7 @@ def test_what_cannot_be_distributed_is_refused_by_name(client, params, message):
         gbd.train(client, PARAMS | params, gbd.DaskQuantileDMatrix(client, x, y, max_bin=16))
 
 
-def test_partitions_that_do_not_line_up_are_refused(client):
+def test_unusable_collections_are_refused(client):
     x, y, _ = mixed_frame(900)
     halves = spread(x, [0, 450, 900])
     with pytest.raises(ValueError, match="label has 8 partitions, but data has 2"):
@@ -172,6 +174,8 @@ def test_partitions_that_do_not_line_up_are_refused(client):
         gbd.DaskDMatrix(client, spread(x, [0, 900]), spread(pd.Series(y)[::-1], [0, 900]))
     with pytest.raises(TypeError, match="label must be a Dask array, frame or series"):
         gbd.DaskDMatrix(client, halves, y)
+    with pytest.raises(ValueError, match="the limit is 4,294,967,296"):
+        gbd.DaskDMatrix(client, da.zeros((2**32 + 1, 1), chunks=2**26))
     with pytest.raises(ValueError, match="give each row's qid"):
         gbd.DaskDMatrix(client, halves, group=[900])
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import dask.array as da
 from distributed import Client, Future
 
 from gpuboost.backends import CPU
@@ -11,10 +12,17 @@ from gpuboost.data.arrays import as_column
 from gpuboost.data.batches import Reader
 from gpuboost.data.stream import Batch
 
+MAX_ROWS = 2**32  # The terms that an exact sum has room for.
+
 
 class _Outline(NamedTuple):
     shape: tuple[int, ...]
     queries: tuple[Any, Any] | None  # Those of the first and the last row.
+
+
+def _check_rows(count: float) -> None:
+    if count > MAX_ROWS:
+        raise ValueError(f"data has {count:,} rows, and the limit is {MAX_ROWS:,}.")
 
 
 def _outline(batch: Batch) -> _Outline:
@@ -71,6 +79,7 @@ class DaskDMatrix:
             label_lower_bound=label_lower_bound,
             label_upper_bound=label_upper_bound,
         )
+        _check_rows(data.shape[0] if isinstance(data, da.Array) else 0)
         # Partitions are computed where a fit will want them, if they turn out to be of one size.
         addresses = self.choose_workers(client, len(batches))
         self.parts: list[Future] = []
@@ -80,6 +89,7 @@ class DaskDMatrix:
             )
         self._outlines: list[_Outline] = client.gather(client.map(_outline, self.parts))
         self.sizes = [outline.shape[0] for outline in self._outlines]
+        _check_rows(self.num_row())
 
     def num_row(self) -> int:
         return sum(self.sizes)
@@ -97,7 +107,7 @@ class DaskDMatrix:
             raise ValueError("There are no workers; wait for them with client.wait_for_workers.")
         return chosen[:n_parts]
 
-    def runs(self, n_workers: int) -> list[list[Future]]:
+    def runs(self, n_workers: int) -> list[list[int]]:
         """Return each worker's partitions. A query that spans several stays on one worker."""
         can_start, last = [], None
         filled = [index for index, size in enumerate(self.sizes) if size]
@@ -106,7 +116,7 @@ class DaskDMatrix:
             can_start.append(queries is None or queries[0] != last)
             last = queries and queries[1]
         runs = divide([self.sizes[index] for index in filled], n_workers, can_start)
-        return [[self.parts[index] for index in filled[run]] for run in runs]
+        return [filled[run] for run in runs]
 
 
 class DaskQuantileDMatrix(DaskDMatrix):

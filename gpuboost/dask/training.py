@@ -129,24 +129,27 @@ def run_plan(
         raise ValueError(f"gpuboost.transport must be one of {TRANSPORTS}, not {transport!r}.")
     matrices = list(dict.fromkeys([dtrain, *evals]))
     addresses = dtrain.choose_workers(client, max(sum(size > 0 for size in dtrain.sizes), 1))
+    by_worker = zip(*(data.runs(len(addresses)) for data in matrices), strict=True)
+    shares = [list(zip(matrices, runs, strict=True)) for runs in by_worker]
     job = Job(
         fit=f"gpuboost-{uuid.uuid4().hex}",
         addresses=addresses,
         plan=plan,
         readers=[data.reader for data in matrices],
         evals=[matrices.index(data) for data in evals],
+        first_rows=[[sum(d.sizes[: min(run, default=0)]) for d, run in own] for own in shares],
         settings=get_config(),
         transport=transport,
         timeout=dask.utils.parse_timedelta(dask.config.get("gpuboost.timeout", "20s")),
     )
     # As bytes, so that each worker has its own callbacks, even if they share a process.
     pickled, futures = cloudpickle.dumps(job), []
-    runs = zip(*(data.runs(len(addresses)) for data in matrices), strict=True)
     try:
         client.run(open_mailbox, job.fit, workers=addresses)
-        for rank, parts in enumerate(runs):
+        for rank, share in enumerate(shares):
+            parts = [[data.parts[index] for index in run] for data, run in share]
             key, own = f"{job.fit}-{rank}", [addresses[rank]]
-            futures.append(client.submit(run_job, pickled, list(parts), key=key, workers=own))
+            futures.append(client.submit(run_job, pickled, parts, key=key, workers=own))
         _watch(client, futures, addresses)
         booster, log = futures[0].result()
     except BaseException:

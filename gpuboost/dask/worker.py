@@ -34,6 +34,7 @@ class Job:
     plan: Any  # A FitPlan, or a dataclass with the same `train` and the fields used here.
     readers: list[Reader]  # Of each matrix; the first is for training.
     evals: list[int]  # Places among the matrices.
+    first_rows: list[list[int]]  # By worker and matrix.
     settings: dict[str, Any]  # The caller's, for `config_context`.
     transport: str
     timeout: float
@@ -69,6 +70,15 @@ def run_job(pickled: bytes, parts: list[list[Batch]]) -> tuple[Booster, EvalsLog
             plan = _adapt(job.plan, backend, collective)
             result = plan.train(matrices[0], [matrices[place] for place in job.evals])
         collective.post.finish()
+    except (TypeError, ValueError) as error:
+        own, *others = job.first_rows[collective.rank]
+        if own or any(others):
+            error.add_note(
+                f"Worker {worker.address} counts rows and batches from its first: row {own:,} of "
+                "the training data"
+                + "".join(f", row {row:,} of an evaluation set" for row in others)
+            )
+        raise
     finally:
         collective.close()
     return None if collective.rank else result
@@ -89,8 +99,8 @@ def _adapt(plan: Any, backend: Backend, collective: DaskCollective) -> Any:
         each if type(each).__module__ == TrainingCallback.__module__ else _Agreed(each, collective)
         for each in plan.callbacks
     ]
-    if plan.verbose:  # Dask's `print` reaches the caller.
-        callbacks.append(EvaluationMonitor(period=int(plan.verbose), logger=distributed.print))
+    if plan.verbose:
+        callbacks.append(EvaluationMonitor(period=int(plan.verbose), logger=_print_for_caller))
     return replace(
         plan,
         params=params,
@@ -99,6 +109,11 @@ def _adapt(plan: Any, backend: Backend, collective: DaskCollective) -> Any:
         objective=plan.objective and _WithRows(plan.objective),
         metric=plan.metric and _OverAllRows(plan.metric, collective),
     )
+
+
+def _print_for_caller(line: str) -> None:
+    """`distributed.print` would also print here, which on a local cluster is the same terminal."""
+    distributed.get_worker().log_event("print", {"args": (line,), "flush": True})
 
 
 class _Agreed(TrainingCallback):

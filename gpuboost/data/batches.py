@@ -97,9 +97,9 @@ class _Survey:
         if not schemas:
             raise ValueError("The data has no rows; it needs at least one.")
         shapes = [{name: values.shape[1:] for name, values in each.items()} for each in blanks]
-        for index, shape in enumerate(shapes):
-            if shape != shapes[0]:
-                name = min(set(shape.items()) ^ set(shapes[0].items()))[0]
+        for index, form in enumerate(shapes):
+            if form != shapes[0]:
+                name = min(set(form.items()) ^ set(shapes[0].items()))[0]
                 raise ValueError(
                     f"All parts of the data need {name} in the same form, or none of them, but "
                     f"parts 0 and {index} differ."
@@ -140,7 +140,7 @@ def _read_fields(batch: Batch, n_rows: int) -> dict[str, np.ndarray]:
             column = as_column(batch[name], name)
             values = CPU.to_host(column.values).copy()
             if column.categories is not None:
-                values = np.append(column.categories.astype(object), None)[values]
+                values = np.append(column.categories.astype(object), np.nan)[values]
         elif name in (*_BY_ROW, "group"):
             values = CPU.to_host(as_numbers(batch[name], name))
             values = np.array(values, float_type(values.dtype), order="C", ndmin=1)

@@ -11,18 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends import CPU
+from gpuboost.backends.room import most_bytes
 from gpuboost.backends.state import Array, Page
 
 # Large enough that a copy's start costs nothing, and small enough that the first one does not.
 PAGE_BYTES = 128 << 20
 _ALIGNMENT = 64
-
-
-def host_bytes() -> int:
-    """Return the size of the machine's memory."""
-    if not hasattr(os, "sysconf"):
-        return 2**63
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,7 @@ class Cache:
 
     def store(self, backend: Any, pages: Iterable[Page], n_bytes: int) -> "StoredPages":
         """Move pages off the device as they come. Pinned memory cannot be swapped out."""
-        if backend.is_gpu and self.on_host and n_bytes <= host_bytes() // 2:
+        if backend.is_gpu and self.on_host and n_bytes <= most_bytes(CPU) // 2:
             return StoredPages(backend, [_pin(backend, page) for page in pages], is_pinned=True)
         return StoredPages(backend, self._write(backend, pages, n_bytes), is_pinned=False)
 

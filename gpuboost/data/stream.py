@@ -164,7 +164,7 @@ def _list_files(paths: Sequence[PathName]) -> list[tuple[str, dict[str, Any]]]:
             keyed = {part.path: ds.get_partition_keys(part.partition_expression) for part in parts}
             files += sorted(keyed.items())
     if not files:
-        raise FileNotFoundError(f"There are no Parquet files in {list(map(os.fspath, paths))}.")
+        raise FileNotFoundError(f"There are no Parquet files in {[str(path) for path in paths]}.")
     return files
 
 

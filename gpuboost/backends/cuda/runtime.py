@@ -45,6 +45,10 @@ def count_devices() -> int:
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
+        if "InsufficientDriver" in str(error) and not cupy.cuda.runtime.driverGetVersion():
+            raise DeviceError(
+                "CUDA does not start: there is no NVIDIA driver. Check nvidia-smi."
+            ) from None
         raise DeviceError(
             f"CUDA does not start ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES; "
             "the cuda13 extra needs driver 580 or newer, and cuda12 needs 525."
