@@ -188,8 +188,10 @@ class _Together:
 
     def close(self) -> None:
         self.model.flush = lambda: None
-        with self.backend.activate():
-            self.trainer.close()
+        backend, trainer = self.backend, self.trainer
+        vars(self).clear()  # The held-out weights go before the pool is emptied.
+        with backend.activate():
+            trainer.close()
 
 
 class _Apart:

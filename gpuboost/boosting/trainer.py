@@ -69,13 +69,16 @@ class Trainer:
             schema = models[0].schema if evals is None else widen(models[0].schema, data.schema)
             data, models = data.like(schema), [replace(each, schema=schema) for each in models]
         members = [self._targets(data, info, "dtrain") for info in folds or [data.info]]
+        if evals is not None:
+            n_outputs = self._count_outputs(members[0])
+            self.params = plan_fit(
+                self.backend, self.params, data, evals, n_outputs, len(members), members
+            )
         self.models = [
             self._start_model(model, data, targets)
             for model, targets in zip_longest(models, members)
         ]
-        self.n_rounds, n_outputs = self.models[0].n_rounds, self.models[0].n_outputs
-        if evals is not None:
-            self.params = plan_fit(self.backend, self.params, data, evals, n_outputs, len(members))
+        self.n_rounds = self.models[0].n_rounds
         self.train = self._begin_watching(data, members)
         self._watched[id(self.given)] = self.given, self.given.info, self.train
         if evals is not None:
