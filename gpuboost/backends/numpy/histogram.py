@@ -3,12 +3,17 @@
 Cells are float64 in real units. They are whole multiples of a unit below 2^52, so sums are exact.
 """
 
+import copy
+from dataclasses import dataclass
+
 import numpy as np
 
 from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.state import BUILT, ROLE, Cuts, Histograms, Page, Trees
 
-_BLOCK_CELLS = 1 << 16  # Few rows are added for several features in one call.
+_BLOCK_CELLS = 1 << 16
+_LONGEST_STRETCH = 1 << 19
+_FEW_ROWS = 10_000
 
 
 def select_columns(trees: Trees, bins: Cuts, features: np.ndarray | None, one_page: bool) -> None:
@@ -22,64 +27,110 @@ def _slots_of_nodes(trees: Trees, histograms: Histograms) -> np.ndarray:
     wanted = (slot >= 0) & (slot < len(histograms.built))
     if level.subtracts:
         wanted = wanted & (trees.nodes[:, level.first : level.stop, ROLE].T == BUILT)
-    slots = np.full((level.stop, trees.n_trees), -1)
+    slots = np.full((level.stop, trees.n_trees), -1, np.int32)
     slots[level.first :] = np.where(wanted, slot, -1)
     return slots.reshape(-1)
+
+
+@dataclass(frozen=True)
+class _Listing:
+    """The rows of one tree that add to a histogram."""
+
+    rows: np.ndarray | None  # None if they are all of them.
+    slots: np.ndarray  # int32
+    pairs: np.ndarray  # complex (n_planes, rows)
+
+
+def _list_rows(slots: np.ndarray, at: np.ndarray, fixed: np.ndarray, is_sampled: bool) -> _Listing:
+    parts: dict[int, tuple[np.ndarray, ...]] = {}
+
+    def list_block(block: slice) -> None:
+        own = slots.take(at[block])
+        wanted = own >= 0
+        if is_sampled and len(fixed) == 1:
+            wanted &= fixed[0, block] != 0
+        found = np.flatnonzero(wanted)
+        parts[block.start] = found + block.start, own.take(found), fixed[:, block].take(found, 1)
+
+    for_each(list_block, spans(len(at), _BLOCK_CELLS))
+    columns = zip(*(parts[start] for start in sorted(parts)), strict=True)
+    return _Listing(*(np.concatenate(column, axis=-1) for column in columns))
 
 
 def build_histograms(
     trees: Trees, bins: Cuts, page: Page, rows: np.ndarray, columns: None, histograms: Histograms
 ) -> None:
-    codes, n_planes = page.arrays[0], trees.rules.n_planes
-    cells = histograms.built.view(np.complex128).reshape(-1)
+    codes, built = page.arrays[0], histograms.built.view(np.complex128)[..., 0]
     fixed = trees.scratch("fixed", trees.gradients.shape[:3], np.complex128)
     fixed = fixed[..., page.first_row : page.first_row + page.n_rows]
     slots = _slots_of_nodes(trees, histograms)
-    is_wanted = slots >= 0
-    starts = (slots * trees.n_trees + np.arange(len(slots)) % trees.n_trees) * n_planes
-    starts *= bins.n_cells
-
     for tree in range(trees.n_trees):
-        wanted = is_wanted.take(rows[tree])
-        if n_planes == 1 and trees.is_sampled:
-            wanted &= fixed[tree, 0] != 0
-        listed = None if wanted.all() else np.flatnonzero(wanted)
-        at = rows[tree] if listed is None else rows[tree].take(listed)
-        if len(at):
-            pairs = fixed[tree] if listed is None else fixed[tree].take(listed, axis=1)
-            features = np.flatnonzero(trees.features[tree])
-            _add_rows(cells, bins, codes, features, listed, starts.take(at), pairs)
+        if histograms.level.depth or trees.is_sampled:
+            listing = _list_rows(slots, rows[tree], fixed[tree], trees.is_sampled)
+        else:
+            listing = _Listing(None, np.zeros(page.n_rows, np.int32), fixed[tree])
+        is_few = len(listing.slots) < _FEW_ROWS + 64 * len(built)
+        if len(listing.slots):
+            add = _add_few_rows if is_few else _add_many_rows
+            add(built, tree, bins, codes, np.flatnonzero(trees.features[tree]), listing)
 
 
-def _add_rows(
-    cells: np.ndarray,
+def _add_few_rows(
+    built: np.ndarray,
+    tree: int,
     bins: Cuts,
     codes: np.ndarray,
     features: np.ndarray,
-    listed: np.ndarray | None,
-    starts: np.ndarray,
-    pairs: np.ndarray,
+    listing: _Listing,
 ) -> None:
-    """Add (n_planes, rows) pairs to the histograms that begin at cells[starts]."""
-    groups = spans(len(features), _BLOCK_CELLS // max(len(starts), codes.shape[1] // 8))
-    if groups[0].stop > 1:
-        repeated = np.tile(pairs, groups[0].stop)
-        for group in groups:
-            chosen = codes[features[group]]
-            index = starts + bins.offsets[features[group], None]
-            index += chosen if listed is None else chosen.take(listed, axis=1)
-            for plane, values in enumerate(repeated):
-                np.add.at(cells[plane * bins.n_cells :], index.reshape(-1), values[: index.size])
-        return
+    """Calls cost more than cells here, so each takes several features."""
+    cells, n_planes = built.reshape(-1), built.shape[2]
+    starts = (listing.slots.astype(np.intp) * built.shape[1] + tree) * (n_planes * bins.n_cells)
+    groups = spans(len(features), _BLOCK_CELLS // len(starts))
+    repeated = np.tile(listing.pairs, groups[0].stop)
+    for group in groups:
+        chosen = features[group, None]
+        index = starts + bins.offsets[chosen]
+        if listing.rows is None:
+            index += codes[features[group]]
+        else:
+            index += codes.take(chosen * codes.shape[1] + listing.rows)
+        for plane, values in enumerate(repeated):
+            np.add.at(cells[plane * bins.n_cells :], index.reshape(-1), values[: index.size])
 
-    def add_feature(feature: int) -> None:
+
+def _add_many_rows(
+    built: np.ndarray,
+    tree: int,
+    bins: Cuts,
+    codes: np.ndarray,
+    features: np.ndarray,
+    listing: _Listing,
+) -> None:
+    """A sparse row's duplicates are summed as it is made dense: faster than np.add.at or two
+    bincounts, and without the GIL."""
+    from scipy.sparse import csr_array
+
+    n_slots, widths = len(built), 1 << np.frexp(bins.n_codes[features] - 1)[1]
+
+    def add_feature(task: tuple[int, slice, list[csr_array]]) -> None:
+        feature, block, templates = task
+        start, stop = bins.offsets[feature : feature + 2].tolist()
         column = codes[feature]
-        for block in spans(len(starts), _BLOCK_CELLS):
-            index = starts[block] + (
-                column[block] if listed is None else column.take(listed[block])
-            )
-            for plane, values in enumerate(pairs):
-                first_cell = plane * bins.n_cells + int(bins.offsets[feature])
-                np.add.at(cells[first_cell:], index, values[block])
+        own = column[block] if listing.rows is None else column.take(listing.rows[block])
+        index = templates[0].indices + own
+        for plane, template in enumerate(templates):
+            row = copy.copy(template)  # The constructor's checks are slow, and hold the GIL.
+            row.indices = index
+            built[:, tree, plane, start:stop] += row.toarray().reshape(n_slots, -1)[
+                :, : stop - start
+            ]
 
-    for_each(add_feature, features.tolist())
+    for block in spans(len(listing.slots), _LONGEST_STRETCH):
+        for width in np.unique(widths).tolist():
+            starts = listing.slots[block] * width
+            ends, shape = np.array([0, len(starts)], np.int32), (1, n_slots * width)
+            templates = [csr_array((pairs[block], starts, ends), shape) for pairs in listing.pairs]
+            for_each(
+                add_feature, [(f, block, templates) for f in features[widths == width].tolist()]
+            )

@@ -22,12 +22,15 @@ def _count_exponents(gradients: np.ndarray) -> np.ndarray:
     """Return int64 (n_trees, n_planes, 2, 256): the nonzero values with each exponent."""
     planes = gradients.view(np.uint32).reshape(np.prod(gradients.shape[:2]), -1, 2)
     counts = np.zeros((len(planes), 2, 256), np.int64)
-    for plane, count in zip(planes, counts, strict=True):
-        for rows in spans(len(plane), 1 << 16):
-            for channel in range(2):
-                magnitudes = plane[rows, channel] << 1
-                count[channel] += np.bincount(magnitudes >> 24, minlength=256)
-                count[channel, 0] -= len(magnitudes) - np.count_nonzero(magnitudes)
+
+    def count_channel(task: tuple[int, int]) -> None:
+        for rows in spans(planes.shape[1], 1 << 16):
+            magnitudes = planes[task[0], rows, task[1]] << 1
+            counts[task] += np.bincount(magnitudes >> 24, minlength=256)
+            counts[task][0] -= len(magnitudes) - np.count_nonzero(magnitudes)
+
+    tasks = [(plane, channel) for plane in range(len(planes)) for channel in range(2)]
+    for_each(count_channel, tasks, is_small=planes.shape[1] < 1 << 16)
     return counts.reshape(*gradients.shape[:2], 2, 256)
 
 

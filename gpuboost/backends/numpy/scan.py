@@ -22,7 +22,7 @@ from gpuboost.backends.state import (
     Trees,
 )
 
-_BLOCK_CELLS = 1 << 15
+_BLOCK_CELLS = 1 << 16
 
 
 @dataclass(frozen=True)

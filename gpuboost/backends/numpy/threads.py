@@ -36,15 +36,18 @@ def count_threads() -> int:
     return min(_limit.get() or _MOST_THREADS, cores or 1, _MOST_THREADS)
 
 
-def for_each(work: Callable[[Task], object], tasks: Sequence[Task]) -> None:
-    """Run independent tasks in any order. They must not call `for_each` themselves."""
+def for_each(work: Callable[[Task], object], tasks: Sequence[Task], is_small: bool = False) -> None:
+    """Run independent tasks in any order. They must not call `for_each` themselves.
+
+    Small ones stay on this thread, since handing the GIL back and forth would cost more.
+    """
     queue = iter(tasks)
 
     def drain() -> None:
         for task in queue:
             work(task)
 
-    if len(tasks) < 2:
+    if len(tasks) < 2 or is_small:
         return drain()
     helpers = [_pool(os.getpid()).submit(drain) for _ in range(1, min(count_threads(), len(tasks)))]
     try:
