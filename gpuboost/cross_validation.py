@@ -225,13 +225,13 @@ class _Apart:
 
 
 def _can_grow_together(booster: Booster, data: DMatrix) -> bool:
-    losses = booster.objective, *make_metrics(booster.objective)
     return (
         booster.params.tree_method == "hist"
         and not booster.rewrites_rounds
         and data.info.query_offsets is None
         and data.suits_bins
-        and all(loss.is_pointwise for loss in losses)
+        and booster.objective.is_pointwise
+        and all(metric.is_pointwise for metric in make_metrics(booster.objective))
     )
 
 

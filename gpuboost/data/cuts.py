@@ -249,7 +249,8 @@ def count_categories(
         if backend.to_host(is_bad.any()):
             row, column = np.argwhere(CPU.to_host(is_bad))[0]
             raise ValueError(
-                f"Categorical column {schema.name_of(features[column])!r} must hold whole numbers "
+                f"Categorical column {schema.name_of(int(features[column]))!r} "
+                "must hold whole numbers "
                 f"from 0 to {MAX_CATEGORIES - 1:,}, but row {at + row} has "
                 f"{backend.to_host(batch[int(row), int(column)])}."
             )

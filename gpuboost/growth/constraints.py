@@ -35,7 +35,7 @@ def _directions(params: Params, schema: Schema) -> np.ndarray:
         )
     for feature, sign in given.items() if isinstance(given, dict) else enumerate(given):
         directions[_feature_index(schema, feature, "monotone_constraints")] = sign
-    for feature in np.flatnonzero(schema.categorical & (directions != 0)):
+    for feature in np.flatnonzero(schema.categorical & (directions != 0)).tolist():
         raise ValueError(
             f"monotone_constraints must be 0 for {schema.name_of(feature)!r}: "
             "categories have no order."

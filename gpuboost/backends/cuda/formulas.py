@@ -13,7 +13,7 @@ from gpuboost.backends.cuda.tracing import Input, trace
 from gpuboost.backends.state import Array
 
 _FLOAT = Input()
-_INPUTS = {
+_INPUTS: dict[tuple[np.dtype, bool], Input] = {
     (np.dtype(dtype), per_output): Input(name, per_output)
     for name, dtype in C_TYPES.items()
     for per_output in (False, True)

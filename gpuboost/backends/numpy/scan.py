@@ -178,7 +178,7 @@ def _node_blocks(
     # A little under twice, since the children's hessians are summed with their own rounding.
     heavy = hessians.sum(axis=2) >= 1.999 * least_hessian(rules)
     tree, position = np.nonzero(heavy & (trees.nodes[:, nodes, ROLE] != UNUSED))
-    borders = np.flatnonzero(np.diff(tree)) + 1 if by_tree else []
+    borders = np.flatnonzero(np.diff(tree) * by_tree) + 1
     step = 2 * _BLOCK_CELLS // histograms.built[0, 0].size
     for trees_of, positions in zip(
         np.split(tree, borders), np.split(position, borders), strict=True
@@ -212,7 +212,7 @@ def scan(trees: Trees, bins: Cuts, histograms: Histograms, allowed: np.ndarray |
         if allowed is not None:
             own = allowed[tree, node - level.first]
         search = _Search(trees, tree, node, own)
-        for feature in np.flatnonzero(features & bins.categorical):
+        for feature in np.flatnonzero(features & bins.categorical).tolist():
             search.try_categories(cells[..., slice(*bins.offsets[feature : feature + 2])], feature)
         numeric = _numeric_cells(bins, features.tobytes())
         if len(numeric.starts):
