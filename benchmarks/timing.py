@@ -98,7 +98,7 @@ class Bench:
         self.report(case, measure, {name: seconds for name, (seconds, _) in timed.items()})
         return {name: result for name, (_, result) in timed.items()}
 
-    def quantile_matrix(self, library: Any, x: Any, y: Any = None, **options: Any) -> Any:
+    def quantile_matrix(self, library: Any, x: Any, label: Any = None, **options: Any) -> Any:
         if library is gpuboost:
             options["device"] = self.backend.name
-        return library.QuantileDMatrix(x, y, nthread=self.options.threads, **options)
+        return library.QuantileDMatrix(x, label, nthread=self.options.threads, **options)

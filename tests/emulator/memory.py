@@ -9,6 +9,8 @@ import numpy as np
 from tests.emulator.state import state
 
 POISON, GUARD, ALIGNMENT = 0xA5, 1 << 16, 16
+MOST_FENCED = 4000  # Each takes three of the 65,530 mappings that Linux allows a process.
+_fenced = weakref.WeakSet()
 _libc = ctypes.CDLL(None)
 
 
@@ -32,7 +34,11 @@ def account(owner, size):
 def fenced(size):
     """Return bytes that touch the upper zone, or the lower one when threads run in reverse."""
     room = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * GUARD, mmap.MAP_PRIVATE), np.uint8)
+    if len(_fenced) >= MOST_FENCED:
+        return np.zeros(size + 1, np.uint8)[:size]
+    mapping = mmap.mmap(-1, room + 2 * GUARD, mmap.MAP_PRIVATE)
+    _fenced.add(mapping)
+    memory = np.frombuffer(mapping, np.uint8)
     for zone in (0, GUARD + room):
         if _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + zone), ctypes.c_size_t(GUARD), 0):
             raise MemoryError("mprotect failed")
