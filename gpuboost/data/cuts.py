@@ -18,7 +18,7 @@ from gpuboost.model.float32 import snap_thresholds
 
 MAX_CATEGORIES = 65_000
 _SAMPLE_ROWS = 1 << 17
-_SORT_CELLS = 1 << 23  # Sampled values that are sorted at a time.
+_SORT_CELLS = 1 << 21  # Sampled values that are sorted at a time; each takes about 50 bytes.
 _WEIGHT_BITS = 30
 _CAP_ROUNDS = 5  # Each divides a heavy value's excess by the number of bins.
 
@@ -69,7 +69,7 @@ def find_cuts(
     counts = collective.gather(table.shape[0])
     first_row = sum(counts[: collective.rank])
     rows = _sample_rows(sum(counts), max(_SAMPLE_ROWS, 64 * n_bins))
-    is_sampled = len(rows) < sum(counts)
+    is_sampled, columns_at_once = len(rows) < sum(counts), _SORT_CELLS // max(len(rows), 1)
     rows = rows[(rows >= first_row) & (rows < first_row + table.shape[0])] - first_row
     if any(collective.gather(weight is not None)):
         weight = backend.xp.ones(table.shape[0]) if weight is None else backend.to_device(weight)
@@ -79,7 +79,7 @@ def find_cuts(
     neighbours: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     few_values: dict[int, np.ndarray] = {}
     numeric = np.flatnonzero(~categorical)
-    for block in spans(len(numeric), _SORT_CELLS // max(min(sum(counts), _SAMPLE_ROWS), 1)):
+    for block in spans(len(numeric), columns_at_once):
         columns = None if block.stop - block.start == schema.n_features else numeric[block]
         values = _pooled(backend, read_whole(sample, backend, columns), collective)
         summaries = _summarise(backend, values, masses, n_bins)

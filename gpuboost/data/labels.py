@@ -5,13 +5,13 @@ from itertools import repeat
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 
 from gpuboost.backends import CPU, home_of
 from gpuboost.backends.state import Array
 from gpuboost.data.arrays import as_column, require
 from gpuboost.data.columns import as_array
 from gpuboost.data.frames import library_of
+from gpuboost.data.sparse import is_sparse
 
 _COUNTED_BELOW = 1 << 16  # Counting 10M small integers takes a tenth of the time of `unique`.
 
@@ -42,7 +42,7 @@ def read_labels(y: Any, name: str = "y") -> Array:
     """Return (n_rows) labels, or (n_rows, n_labels) flags: numbers where they lie, or text."""
     if library_of(type(y)) == "cudf":
         y = y.to_pandas()
-    elif issparse(y):
+    elif is_sparse(y):
         y = y.toarray()
     if _is_text_series(y):
         column = as_column(y, name)
