@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
+from gpuboost.caching import cached_property
 from gpuboost.collective import Collective
 from gpuboost.data.arrays import require
 from gpuboost.data.info import RowInfo
