@@ -23,7 +23,7 @@ from gpuboost.data.reading import read_like
 from gpuboost.data.table import Table
 from gpuboost.files import write_atomically
 from gpuboost.model.inspection import Inspection
-from gpuboost.model.model import Model, model_params
+from gpuboost.model.model import MODEL_PARAMS, Model
 from gpuboost.objectives import Objective, make_objective
 from gpuboost.params import PARAMETERS, Given, read_params, resolve_params
 
@@ -58,12 +58,13 @@ class Booster(Inspection):
     def set_param(self, params: Given | str, value: Any = None) -> None:
         """Set one parameter by name, or several from a dict or a list of pairs."""
         new = read_params({params: value} if isinstance(params, str) else params)
-        self.params = resolve_params(self._values | new)
-        self._values |= new
+        resolved = resolve_params(self._values | new)
         if new.keys() != {"learning_rate"}:
-            self._objective = None
             if self._model is not None:
-                self._model.params = model_params(self.params)
+                self.model.adopt(resolved)
+            self._objective = None
+        self.params = resolved
+        self._values |= new
 
     def save_config(self) -> str:
         """Return JSON: the parameters that were set, the values of all, and XGBoost's summary."""
@@ -219,7 +220,7 @@ class Booster(Inspection):
         is_raw = isinstance(fname, bytes | bytearray)
         content = fname if is_raw else Path(fname).expanduser().read_bytes()  # type: ignore[arg-type]
         model, self._attributes = decode_model(bytes(content))  # type: ignore[arg-type]
-        for name in self._model.params if self._model else ():
+        for name in MODEL_PARAMS:
             self._values.pop(name, None)
         self.model = model
         self.set_param(model.params)

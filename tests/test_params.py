@@ -71,3 +71,33 @@ def parameter_rows():
 def test_the_manual_lists_every_parameter():
     page = (Path(__file__).parents[1] / "docs" / "parameters.md").read_text("utf-8")
     assert [row for row in parameter_rows() if row not in page] == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"num_class": 3},
+        {"objective": "multi:softprob"},
+        {"objective": "reg:quantileerror", "quantile_alpha": [0.1, 0.9]},
+        {"booster": "gblinear"},
+    ],
+    ids=str,
+)
+def test_a_parameter_that_contradicts_a_model_is_refused_and_loses_nothing(change):
+    x, y = low_cardinality(50)
+    booster = fit(x, y)
+    saved = booster.save_raw()
+    with pytest.raises(ValueError, match=r"has 1 outputs|cannot change"):
+        booster.set_param(change)
+    assert booster.save_raw() == saved
+    loader = gb.Booster(change)
+    loader.load_model(saved)
+    np.testing.assert_array_equal(loader.inplace_predict(x), booster.inplace_predict(x))
+
+
+def test_a_saved_configuration_restores_the_parameters():
+    params = {"eta": 0.1, "monotone_constraints": (1, 0), "eval_metric": ["mae"], "base_score": 2}
+    booster, other = fit(*low_cardinality(50), params), gb.Booster()
+    other.load_config(booster.save_config())
+    assert other.params == booster.params
+    assert '"base_score": "[2.0]"' in booster.save_config()

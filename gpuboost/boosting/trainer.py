@@ -134,8 +134,6 @@ class Trainer:
                     f"The model has {model.n_outputs} outputs, but the labels and parameters "
                     f"call for {n_outputs}."
                 )
-            if model.n_rounds and (model.linear is not None) != (params.booster == "gblinear"):
-                raise ValueError("booster cannot change between trees and gblinear.")
             return replace(model, params=kept)
         estimates = params.boost_from_average and not self.is_custom
         if params.base_score is None and estimates:

@@ -39,6 +39,23 @@ class Model:
     def n_rounds(self) -> int:
         return self.forest.n_rounds if self.linear is None else self.linear.n_rounds
 
+    def adopt(self, params: Params) -> None:
+        """Take on the parameters that are saved with a model, unless they contradict its shape."""
+        alphas = {
+            "reg:quantileerror": params.quantile_alpha,
+            "reg:expectileerror": params.expectile_alpha,
+        }.get(params.objective, ())
+        is_softmax = params.objective.startswith("multi:")
+        implied = params.num_class if is_softmax else max(params.num_class, len(alphas))
+        if (is_softmax or implied > 1) and implied != self.n_outputs:
+            raise ValueError(
+                f"The model has {self.n_outputs} outputs, but objective, num_class and any alphas "
+                f"call for {implied}."
+            )
+        if self.n_rounds and (self.linear is not None) != (params.booster == "gblinear"):
+            raise ValueError("booster cannot change between trees and gblinear.")
+        self.params = model_params(params)
+
     def take_rounds(self, rounds: range) -> "Model":
         if rounds == range(self.n_rounds):
             return replace(self)

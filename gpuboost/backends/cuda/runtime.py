@@ -24,7 +24,7 @@ from gpuboost.backends.state import Array
 xp = cupy
 
 _DEFAULT_SHARED_BYTES = 48 << 10
-# On an H100, 8 threads through 4 MB pinned buffers upload 39 GB/s, and cupy.asarray 2 to 8.
+# A prototype on an H100 uploaded 39 GB/s this way, and 2 to 8 GB/s with cupy.asarray.
 _UPLOAD_THREADS = 8
 _STAGING_BYTES = 4 << 20
 # Waiting for the whole device, or freeing memory, breaks a capture in any thread.
