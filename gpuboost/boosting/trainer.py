@@ -11,6 +11,7 @@ from gpuboost.backends import select_backend
 from gpuboost.backends.state import Array
 from gpuboost.boosting.learner import Idle, Learner, Watched
 from gpuboost.boosting.prediction import add_forest, predict_margin
+from gpuboost.boosting.start import check_evaluation_set, count_outputs, make_targets, start_model
 from gpuboost.boosting.trees import TreeLearner
 from gpuboost.data.arrays import as_numbers, require
 from gpuboost.data.info import RowInfo
@@ -18,7 +19,7 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.data.reading import widen
 from gpuboost.memory import plan_fit
 from gpuboost.metrics import make_metrics
-from gpuboost.model.model import Model, model_params
+from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Params, refuse_idle_params
@@ -68,14 +69,14 @@ class Trainer:
         if models:
             schema = models[0].schema if evals is None else widen(models[0].schema, data.schema)
             data, models = data.like(schema), [replace(each, schema=schema) for each in models]
-        members = [self._targets(data, info, "dtrain") for info in folds or [data.info]]
+        members = [make_targets(self.backend, data, info, "dtrain") for info in folds or [data.info]]
         if evals is not None:
-            n_outputs = self._count_outputs(members[0])
+            n_outputs = count_outputs(self.objective, members[0], self.is_custom)
             self.params = plan_fit(
                 self.backend, self.params, data, evals, n_outputs, len(members), members
             )
         self.models = [
-            self._start_model(model, data, targets)
+            start_model(self.params, self.objective, model, data, targets, self.is_custom)
             for model, targets in zip_longest(models, members)
         ]
         self.n_rounds = self.models[0].n_rounds
@@ -111,51 +112,6 @@ class Trainer:
 
         return LinearLearner(self.params, self.models[0], self.train)
 
-    def _targets(self, data: DMatrix, info: RowInfo, name: str) -> Targets:
-        targets = Targets(self.backend, data.collective, info)
-        if not sum(targets.row_counts) or not data.num_col():
-            raise ValueError(
-                f"{name} has {sum(targets.row_counts)} rows and {data.num_col()} columns; "
-                "it needs at least one of each."
-            )
-        if not targets.total_weight > 0:
-            raise ValueError(f"weight of {name} is zero in every row, from row 0 on.")
-        return targets
-
-    def _start_model(self, model: Model | None, data: DMatrix, targets: Targets) -> Model:
-        params, objective = self.params, self.objective
-        n_outputs = self._count_outputs(targets)
-        if not self.is_custom:
-            objective.check(targets, n_outputs)
-        kept = model_params(params)
-        if model is not None:
-            if n_outputs != model.n_outputs:
-                raise ValueError(
-                    f"The model has {model.n_outputs} outputs, but the labels and parameters "
-                    f"call for {n_outputs}."
-                )
-            return replace(model, params=kept)
-        estimates = params.boost_from_average and not self.is_custom
-        if params.base_score is None and estimates:
-            return Model(data.schema, kept, objective.estimate_intercept(targets))
-        scores = np.array(params.base_score or [0.5])
-        if len(scores) not in (1, n_outputs):
-            raise ValueError(f"base_score has {len(scores)} values for {n_outputs} outputs.")
-        return Model(data.schema, kept, objective.score_to_margin(np.resize(scores, n_outputs)))
-
-    def _count_outputs(self, targets: Targets) -> int:
-        params, label = self.params, targets.info.label
-        if self.is_custom and (params.num_class > 1 or params.num_target or label is None):
-            return max(params.num_class, params.num_target, 1)
-        n_outputs = self.objective.count_outputs(targets)
-        if params.num_class > 1 and not params.objective.startswith("multi:"):
-            raise ValueError(f"num_class needs a multi:* objective, not {params.objective}.")
-        if params.num_target > 1 and params.num_target != n_outputs:
-            raise ValueError(
-                f"num_target is {params.num_target}, but there are {n_outputs} outputs."
-            )
-        return n_outputs
-
     def _predict(self, data: DMatrix) -> Array:
         base = data.info.base_margin
         margins = [predict_margin(self.backend, model, data.table, base) for model in self.models]
@@ -175,12 +131,8 @@ class Trainer:
             return known[2]
         self.learner.flush()
         data = given.like(self.models[0].schema)
-        targets = self._targets(data, data.info, f"Evaluation set {name!r}")
-        if not self.is_custom:
-            try:
-                self.objective.check(targets, self.models[0].n_outputs)
-            except ValueError as error:
-                raise ValueError(f"Evaluation set {name!r}: {error}") from None
+        targets = make_targets(self.backend, data, data.info, f"Evaluation set {name!r}")
+        check_evaluation_set(self.objective, self.models[0], targets, name, self.is_custom)
         watched = self._begin_watching(data, [targets])
         self.learner.watch(watched)
         self._watched[id(given)] = given, given.info, watched
