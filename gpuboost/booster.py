@@ -12,19 +12,23 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.boosting.dropout import choose_dropped, drops_trees
 from gpuboost.boosting.evaluation import CustomMetric, fetch, measure
 from gpuboost.boosting.prediction import predict_leaves, predict_margin, prediction_backend
+from gpuboost.boosting.start import make_targets
 from gpuboost.boosting.trainer import CustomObjective, Trainer
 from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.reading import read_like
 from gpuboost.data.table import Table
 from gpuboost.files import write_atomically
+from gpuboost.metrics import make_metric, make_metrics, score_margin
 from gpuboost.model.inspection import Inspection
 from gpuboost.model.model import MODEL_PARAMS, Model
 from gpuboost.objectives import Objective, make_objective
+from gpuboost.output import by_row, output_home, to_output
 from gpuboost.params import PARAMETERS, Given, read_params, resolve_params
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray
@@ -306,6 +310,30 @@ class Booster(Inspection):
     def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
         return self.eval_set([(data, name)], iteration)
 
+    def score(
+        self,
+        data: DMatrix,
+        metrics: str | Sequence[str] | None = None,
+        iteration_range: tuple[int, int] = (0, 0),
+    ) -> dict[str, float]:
+        """Return the model's scores on labelled data, by metric name.
+
+        `metrics` defaults to the `eval_metric` parameter, or else to the objective's own metric.
+        """
+        model = self.model_in_range(iteration_range)
+        names = [metrics] if isinstance(metrics, str) else metrics
+        objective = self.objective
+        chosen = (
+            make_metrics(objective) if names is None else [make_metric(n, objective) for n in names]
+        )
+        data = data.like(model.schema)
+        backend = prediction_backend(self.params.device, data.table, model.forest.n_trees)
+        with backend.activate(self.params.nthread):
+            targets = make_targets(backend, data, data.info, "data")
+            objective.check(targets, model.n_outputs)
+            margin = predict_margin(backend, model, data.table, data.info.base_margin)
+            return score_margin(chosen, margin, targets)
+
     # Prediction.
 
     def model_in_range(self, iteration_range: tuple[int, int] | None) -> Model:
@@ -364,7 +392,8 @@ class Booster(Inspection):
                 approximate=approx_contribs,
                 strict_shape=strict_shape,
             )
-        return self._values_of(model, table, base_margin, output_margin, strict_shape)
+        home = output_home(table.home)
+        return self._values_of(model, table, base_margin, output_margin, strict_shape, home)
 
     def inplace_predict(
         self,
@@ -383,23 +412,30 @@ class Booster(Inspection):
         table = read_like(data, model.schema, missing, validate_features)
         if base_margin is not None:
             base_margin = RowInfo(*table.shape).updated(base_margin=base_margin).base_margin
-        return self._values_of(model, table, base_margin, predict_type == "margin", strict_shape)
+        as_margin = predict_type == "margin"
+        return self._values_of(model, table, base_margin, as_margin, strict_shape, table.home)
 
     def _values_of(
-        self, model: Model, table: Table, base_margin: Array | None, as_margin: bool, strict: bool
+        self,
+        model: Model,
+        table: Table,
+        base_margin: Array | None,
+        as_margin: bool,
+        strict: bool,
+        home: Backend,
     ) -> Array:
         backend = prediction_backend(self.params.device, table, model.forest.n_trees)
         with backend.activate(self.params.nthread):
             values = predict_margin(backend, model, table, base_margin)
             if not as_margin:
                 values = self.objective.transform(backend, values)
-            return table.home.to_device(values[0] if len(values) == 1 and not strict else values.T)
+            return home.to_device(by_row(values, strict))
 
     def _leaves(self, model: Model, table: Table, strict_shape: bool) -> Array:
         forest = model.forest
         backend = prediction_backend(self.params.device, table, forest.n_trees)
         with backend.activate(self.params.nthread):
-            leaves = table.home.to_device(predict_leaves(backend, model, table).astype(np.float32))
+            leaves = to_output(predict_leaves(backend, model, table).astype(np.float32), table.home)
         if not strict_shape:
             return leaves[:, 0] if forest.n_trees == 1 else leaves
         groups = model.n_outputs // forest.leaf_size

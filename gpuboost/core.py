@@ -4,8 +4,7 @@ from gpuboost.booster import Booster
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.quantile import ExtMemQuantileDMatrix, QuantileDMatrix
 from gpuboost.data.stream import DataIter
-
-XGBoostError = ValueError  # Bad data, parameters and model files all raise it.
+from gpuboost.errors import XGBoostError
 
 __all__ = [
     "Booster",

@@ -30,7 +30,7 @@ def count_outputs(objective: Objective, targets: Targets, is_custom: bool) -> in
     if is_custom and (params.num_class > 1 or params.num_target or label is None):
         return max(params.num_class, params.num_target, 1)
     n_outputs = objective.count_outputs(targets)
-    if params.num_class > 1 and not params.objective.startswith("multi:"):
+    if params.num_class > 1 and not objective.is_multiclass:
         raise ValueError(f"num_class needs a multi:* objective, not {params.objective}.")
     if params.num_target > 1 and params.num_target != n_outputs:
         raise ValueError(f"num_target is {params.num_target}, but there are {n_outputs} outputs.")

@@ -16,6 +16,7 @@ from gpuboost.boosting.prediction import add_forest, prediction_backend, start_m
 from gpuboost.data.table import Table
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Linear, Model
+from gpuboost.output import output_home
 from gpuboost.params import Params
 
 # An explainer holds no reference to its forest, so it is freed with it.
@@ -32,11 +33,12 @@ def predict_contributions(
     approximate: bool = False,
     strict_shape: bool = False,
 ) -> Array:
-    """Return float64 (n_rows, n_outputs, width) or (..., width, width) on the table's device.
+    """Return float64 (n_rows, n_outputs, width) or (..., width, width) as users get it.
 
     The width is the features and then the bias. A single output loses its axis unless strict.
     """
-    (n_rows, n_features), home = table.shape, table.home
+    n_rows, n_features = table.shape
+    home = output_home(table.home)
     shape = (n_rows, model.n_outputs, *[n_features + 1] * (1 + interactions))
     # Every row visits every split, not just one path of each tree.
     work = model.forest.n_trees if approximate else len(model.forest.left) // 8

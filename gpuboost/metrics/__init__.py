@@ -2,10 +2,13 @@
 
 import difflib
 import re
+from collections.abc import Sequence
 
+from gpuboost.backends.state import Array
 from gpuboost.metrics import classification, curves, ranking, regression, survival
 from gpuboost.metrics.base import Metric
 from gpuboost.objectives.base import Objective
+from gpuboost.objectives.targets import Targets
 
 METRICS: dict[str, type[Metric]] = {
     "rmse": regression.RootMeanSquare,
@@ -56,6 +59,15 @@ def make_metrics(objective: Objective) -> list[Metric]:
     return [
         make_metric("mlogloss" if params.num_class > 1 else objective.default_metric, objective)
     ]
+
+
+def score_margin(metrics: Sequence[Metric], margin: Array, targets: Targets) -> dict[str, float]:
+    """Return each metric's score by name. Waits for the device."""
+    totals = [metric.measure(margin, targets) for metric in metrics]
+    return {
+        metric.name: metric.finish(targets.backend.to_host(total), targets)
+        for metric, total in zip(metrics, totals, strict=True)
+    }
 
 
 def is_maximized(name: str) -> bool | None:

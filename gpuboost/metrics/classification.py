@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuboost.backends.state import Array
 from gpuboost.metrics.base import MeanLoss
-from gpuboost.objectives.classification import LogitRaw, class_labels
-from gpuboost.objectives.links import best_class, identity, sigmoid
+from gpuboost.objectives.classification import class_labels
+from gpuboost.objectives.links import best_class, identity
 from gpuboost.objectives.targets import UNIT_INTERVAL, Domain, Targets
 
 LEAST_PROBABILITY = 1e-16
@@ -26,9 +26,8 @@ class LogLoss(MeanLoss):
 
     def configure(self, suffix: str) -> None:
         super().configure(suffix)
-        if isinstance(self.objective, LogitRaw):  # Its predictions are log-odds.
-            self.link = sigmoid
-        elif self.params.objective.startswith(("rank:", "survival:")):
+        self.link = self.objective.probability_link or self.link
+        if self.objective.task in ("ranking", "survival"):
             raise ValueError(
                 f"eval_metric logloss needs probabilities, which {self.params.objective} does not "
                 f"predict; its own metric is {self.objective.default_metric}."

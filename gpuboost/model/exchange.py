@@ -7,18 +7,14 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import Schema
+from gpuboost.errors import ExportWarning
 from gpuboost.model.dump import require_trees
 from gpuboost.model.file import encode_model, serialize
 from gpuboost.model.file.learner import write_document
 from gpuboost.model.file.view import base_score_of, reads_absent_as_zero, zero_goes_left
 from gpuboost.model.float32 import LARGEST, needs_float64
 from gpuboost.model.model import Model
-from gpuboost.objectives import make_objective
-from gpuboost.params import resolve_params
-
-
-class ExportWarning(UserWarning):
-    """Another program would predict differently from a model than gpuboost does."""
+from gpuboost.objectives import links
 
 
 def to_xgboost(model: Model, attributes: dict[str, str]) -> Any:
@@ -36,8 +32,9 @@ def to_treelite(model: Model) -> Any:
     except ImportError:
         raise ImportError("to_treelite needs treelite: pip install treelite") from None
     require_trees(model, "to_treelite")
-    if model.params.get("objective") == "reg:expectileerror":
-        raise ValueError("to_treelite cannot express reg:expectileerror; to_onnx can.")
+    objective = model.objective
+    if objective.arrangement is not None and objective.arrangement is not links.sort_outputs:
+        raise ValueError(f"to_treelite cannot express {objective.params.objective}; to_onnx can.")
     warn_if_xgboost_differs(model, stacklevel=4, reader="treelite")
     # treelite refuses a file that names its categories.
     document = write_document(replace(model, schema=replace(model.schema, categories={})), {})
@@ -83,9 +80,8 @@ def _exceeds_float32(model: Model) -> bool:
     arrays = [model.forest.value] if linear is None else [linear.weights, linear.bias]
     if any(np.abs(array).max(initial=0) > LARGEST for array in arrays):
         return True
-    objective = make_objective(resolve_params(model.params))
     with np.errstate(all="ignore"):
-        intercept = objective.score_to_margin(base_score_of(model).astype(np.float64))
+        intercept = model.objective.score_to_margin(base_score_of(model).astype(np.float64))
     # A probability near 1 loses digits of its margin, without changing predictions.
     return not np.allclose(intercept, model.intercept, rtol=0.01, atol=0.01)
 

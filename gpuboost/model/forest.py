@@ -95,10 +95,13 @@ class Forest:
     def take_rounds(self, rounds: range) -> Forest:
         if rounds == range(self.n_rounds):
             return self
-        if self._kept.get("rounds") != rounds:
-            trees, offsets = _members(self.round_offsets, np.array(rounds, np.intp))
-            self._kept.update(rounds=rounds, part=self.take_trees(trees, offsets))
-        return self._kept["part"]
+        kept = self._kept.get("part")  # One entry, so that threads never see half of it.
+        if kept is None or kept[0] != rounds:
+            self._kept["part"] = kept = rounds, self.select_rounds(np.array(rounds, np.intp))
+        return kept[1]
+
+    def select_rounds(self, rounds: np.ndarray) -> Forest:
+        return self.take_trees(*_members(self.round_offsets, rounds))
 
     def take_trees(self, trees: np.ndarray, round_offsets: np.ndarray | None = None) -> Forest:
         """Return the given trees, as one round unless told otherwise."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from gpuboost.data.schema import Schema
 from gpuboost.model.forest import Forest
-from gpuboost.params import Params
+from gpuboost.objectives import Objective, make_objective
+from gpuboost.params import Params, resolve_params
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Model:
     forest: Forest = field(default_factory=Forest.empty)
     linear: Linear | None = None
     classes: np.ndarray | None = None  # The label that each class index stands for.
+    has_offset: bool = False  # Trained with a base margin, so its intercept is 0.
+    # Named float64 vectors that calibrate prediction intervals for exactly these rounds.
+    calibration: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def n_outputs(self) -> int:
@@ -39,15 +43,14 @@ class Model:
     def n_rounds(self) -> int:
         return self.forest.n_rounds if self.linear is None else self.linear.n_rounds
 
+    @property
+    def objective(self) -> Objective:
+        return make_objective(resolve_params(self.params))
+
     def adopt(self, params: Params) -> None:
         """Take on the parameters that are saved with a model, unless they contradict its shape."""
-        alphas = {
-            "reg:quantileerror": params.quantile_alpha,
-            "reg:expectileerror": params.expectile_alpha,
-        }.get(params.objective, ())
-        is_softmax = params.objective.startswith("multi:")
-        implied = params.num_class if is_softmax else max(params.num_class, len(alphas))
-        if (is_softmax or implied > 1) and implied != self.n_outputs:
+        implied = make_objective(params).fixed_outputs
+        if implied not in (None, self.n_outputs):
             raise ValueError(
                 f"The model has {self.n_outputs} outputs, but objective, num_class and any alphas "
                 f"call for {implied}."
@@ -61,7 +64,7 @@ class Model:
             return replace(self)
         if self.linear is not None:
             raise ValueError("A gblinear model keeps no separate rounds to choose from.")
-        return replace(self, forest=self.forest.take_rounds(rounds))
+        return replace(self, forest=self.forest.take_rounds(rounds), calibration={})
 
 
 MODEL_PARAMS = (
@@ -71,6 +74,7 @@ MODEL_PARAMS = (
     "num_parallel_tree",
     "multi_strategy",
     "scale_pos_weight",
+    "max_delta_step",
     "huber_slope",
     "quantile_alpha",
     "expectile_alpha",

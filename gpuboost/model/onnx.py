@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from gpuboost.model.file.trees import list_categories
 from gpuboost.model.forest import Forest, offsets_of
 from gpuboost.model.model import Model
 from gpuboost.model.tables import Categories
-from gpuboost.params import resolve_params
+from gpuboost.objectives import Objective, links
 
 try:
     from onnx import TensorProto, helper, numpy_helper
@@ -22,7 +23,7 @@ except ImportError:
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
 _IR_VERSION = 10
 _BRANCH_LT, _BRANCH_MEMBER = 1, 6
-_EXPONENTIAL = ("count:poisson", "reg:gamma", "reg:tweedie", "survival:aft", "survival:cox")
+_DOUBLE = TensorProto.DOUBLE
 
 
 class _Graph:
@@ -66,15 +67,17 @@ def to_onnx(model: Model, path: str | os.PathLike[str] | None, dtype: Any) -> An
             "Add", graph.apply("MatMul", rows, model.linear.weights), model.linear.bias
         )
     margin = graph.apply("Add", total, model.intercept, output="margin")
-    objective = resolve_params(model.params).objective
-    graph.apply("Identity", _link(graph, margin, objective, model.n_outputs), output="prediction")
+    objective = model.objective
+    graph.apply(
+        "Identity", _predictions(graph, margin, objective, model.n_outputs), output="prediction"
+    )
 
     def matrix(name: str, kind: Any, width: int) -> Any:
         element = helper.np_dtype_to_tensor_dtype(np.dtype(kind))
         return helper.make_tensor_value_info(name, element, ["rows", width])
 
     outputs = [
-        matrix("prediction", float, 1 if objective == "multi:softmax" else model.n_outputs),
+        matrix("prediction", float, 1 if objective.link is links.best_class else model.n_outputs),
         matrix("margin", float, model.n_outputs),
     ]
     inputs = [matrix("input", dtype, schema.n_features)]
@@ -95,25 +98,33 @@ def to_onnx(model: Model, path: str | os.PathLike[str] | None, dtype: Any) -> An
     return proto
 
 
-def _link(graph: _Graph, margin: str, objective: str, n_outputs: int) -> str:
-    """The graph's form of each objective's `transform`."""
+def _predictions(graph: _Graph, margin: str, objective: Objective, n_outputs: int) -> str:
+    """The graph's form of `Objective.transform`."""
     apply = graph.apply
-    if objective in ("binary:logistic", "reg:logistic"):
-        return apply("Reciprocal", apply("Add", apply("Exp", apply("Neg", margin)), 1.0))
-    if objective in _EXPONENTIAL:
-        return apply("Exp", margin)
-    if objective == "multi:softprob":
-        return apply("Softmax", margin, axis=1)
-    if objective == "multi:softmax":
-        return apply("Cast", apply("ArgMax", margin, axis=1), to=TensorProto.DOUBLE)
-    if objective == "binary:hinge":
-        return apply("Cast", apply("Greater", margin, 0.0), to=TensorProto.DOUBLE)
-    if objective == "reg:quantileerror":
-        return apply("TopK", margin, np.array([n_outputs], np.int64), largest=0)
-    if objective == "reg:expectileerror":  # Later margins are gaps, through softplus.
+
+    def add_up_rises(margin: str) -> str:
         tail = apply("Log", apply("Add", apply("Exp", apply("Neg", apply("Abs", margin))), 1.0))
-        gaps = apply("Add", apply("Add", apply("Max", margin, 0.0), tail), 1e-6)
-        return apply("CumSum", apply("Where", np.arange(n_outputs) == 0, margin, gaps), np.int64(1))
+        rises = apply("Add", apply("Add", apply("Max", margin, 0.0), tail), links.LEAST_RISE)
+        return apply(
+            "CumSum", apply("Where", np.arange(n_outputs) == 0, margin, rises), np.int64(1)
+        )
+
+    forms: dict[Any, Callable[[str], str]] = {
+        links.identity: lambda x: x,
+        links.exponential: lambda x: apply("Exp", x),
+        links.sigmoid: lambda x: apply(
+            "Reciprocal", apply("Add", apply("Exp", apply("Neg", x)), 1.0)
+        ),
+        links.softmax: lambda x: apply("Softmax", x, axis=1),
+        links.best_class: lambda x: apply("Cast", apply("ArgMax", x, axis=1), to=_DOUBLE),
+        links.step: lambda x: apply("Cast", apply("Greater", x, 0.0), to=_DOUBLE),
+        links.sort_outputs: lambda x: apply("TopK", x, np.int64([n_outputs]), largest=0),
+        links.add_up_rises: add_up_rises,
+    }
+    for step in filter(None, (objective.arrangement, objective.link)):
+        if step not in forms:
+            raise ValueError(f"to_onnx cannot express the link of {objective.params.objective}.")
+        margin = forms[step](margin)
     return margin
 
 

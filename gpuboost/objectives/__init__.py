@@ -3,7 +3,7 @@
 import difflib
 
 from gpuboost.objectives import aft, classification, cox, ranking, regression, robust
-from gpuboost.objectives.base import Objective
+from gpuboost.objectives.base import Objective, Task
 from gpuboost.params import Params
 
 OBJECTIVES: dict[str, type[Objective]] = {
@@ -29,11 +29,24 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "rank:pairwise": ranking.RankPairwise,
 }
 
+# The objective of a front end that knows only the task.
+DEFAULT_OBJECTIVES: dict[Task, str] = {
+    "binary": "binary:logistic",
+    "multiclass": "multi:softprob",
+    "regression": "reg:squarederror",
+    "ranking": "rank:ndcg",
+    "survival": "survival:aft",
+}
+
+
+def objective_class(name: str) -> type[Objective]:
+    """Return the class, whose attributes describe a loss before its parameters are known."""
+    name = "reg:squarederror" if name == "reg:linear" else name
+    if name not in OBJECTIVES:
+        nearest = difflib.get_close_matches(name, OBJECTIVES, n=1, cutoff=0)[0]
+        raise ValueError(f"Unknown objective {name!r}; the nearest valid one is {nearest!r}.")
+    return OBJECTIVES[name]
+
 
 def make_objective(params: Params) -> Objective:
-    if params.objective not in OBJECTIVES:
-        nearest = difflib.get_close_matches(params.objective, OBJECTIVES, n=1, cutoff=0)[0]
-        raise ValueError(
-            f"Unknown objective {params.objective!r}; the nearest valid one is {nearest!r}."
-        )
-    return OBJECTIVES[params.objective](params)
+    return objective_class(params.objective)(params)

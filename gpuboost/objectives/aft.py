@@ -121,7 +121,10 @@ def aft_operands(params: Params, targets: Targets) -> tuple[Any, ...]:
 
 
 class AcceleratedFailureTime(LogLinked):
+    task = "survival"
     default_metric = "aft-nloglik"
+    parameters = ("aft_loss_distribution", "aft_loss_distribution_scale")
+    file_section = "aft_loss_param"
     derivatives = staticmethod(_aft)
 
     def count_outputs(self, targets: Targets) -> int:

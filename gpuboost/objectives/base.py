@@ -1,15 +1,18 @@
 """What training and prediction need from a loss."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from gpuboost.backends import home_of
 from gpuboost.backends.numpy.formulas import RowMath
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
-from gpuboost.objectives.links import Formula, exponential, identity
+from gpuboost.objectives.links import Arrangement, Formula, exponential, identity
 from gpuboost.objectives.targets import Domain, Targets, weighted
 from gpuboost.params import Params
+
+Task = Literal["regression", "binary", "multiclass", "ranking", "survival"]
 
 LEAST_HESSIAN = 1e-16
 _ONE_BLOCK = 4096  # Host margins up to this size are not worth dividing among threads.
@@ -22,20 +25,49 @@ def _weighted_pair(xp: Any, derivatives: Formula, weight: Array | None, *args: A
 
 
 class Objective:
-    """Margins are float64 (n_outputs, n_rows) on the targets' device."""
+    """A loss, and all that the rest of the package knows of its meaning.
 
+    Margins are float64 (n_outputs, n_rows) on the targets' device, unless a method says otherwise.
+    """
+
+    task: Task = "regression"
     default_metric: str
+    extra_metrics: tuple[str, ...] = ()  # What a summary of a model shows beside the default.
+    parameters: tuple[str, ...] = ()  # Those that the loss reads; the model file keeps them.
+    file_section = ""  # The member of XGBoost's `objective` that holds them.
+    levels: tuple[float, ...] = ()  # The quantiles or expectiles that the outputs stand for.
+    is_multiclass = False
+    # Set if the margin means class probabilities. Any other loss classifies by its prediction.
+    probability_link: Formula | None = None
+    threshold = 0.5  # The prediction above which a row is in the second of two classes.
+    is_centred = False  # That threshold lies at a margin of 0.
     # A weight of 0 removes a row, and rows may be spread over workers in any way.
     is_pointwise = True
     domain: Domain | None = None
+    # A prediction is the link of the arranged margin. Exports know both by identity.
+    arrangement: Arrangement | None = None
     link: Formula = staticmethod(identity)
     derivatives: Formula  # (xp, margin, *operands) -> the unweighted (g, h).
 
     def __init__(self, params: Params) -> None:
         self.params = params
 
+    @property
+    def usual_metrics(self) -> tuple[str, ...]:
+        return self.default_metric, *self.extra_metrics
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.probability_link is not None
+
+    @property
+    def fixed_outputs(self) -> int | None:
+        """The number of outputs, if the parameters settle it whatever the labels are."""
+        count = max(self.params.num_class, len(self.levels))
+        return count if count > 1 else None
+
     def count_outputs(self, targets: Targets) -> int:
-        return len(targets.label)
+        return self.fixed_outputs or len(targets.label)
 
     def check(self, targets: Targets, n_outputs: int) -> None:
         """Raise for training or evaluation labels that do not fit the loss or the outputs."""
@@ -64,17 +96,53 @@ class Objective:
 
     def arrange(self, backend: Backend, margin: Array) -> Array:
         """Return what `link` is applied to: the part of `transform` that is no row formula."""
-        return margin
+        return margin if self.arrangement is None else self.arrangement(backend, margin)
 
     def transform(self, backend: Backend, margin: Array) -> Array:
         """Return the predictions, (n_outputs or 1, n_rows)."""
-        margin = self.arrange(backend, margin)
-        if self.link is identity:
-            return margin
-        if backend.is_gpu or margin.size > _ONE_BLOCK:
-            return backend.map_rows(self.link, margin)
-        with np.errstate(all="ignore"):
-            return self.link(RowMath, margin)
+        return _apply(backend, self.link, self.arrange(backend, margin))
+
+    # The next three take margins as `predict` returns them: (n_rows) or (n_rows, n_outputs), on
+    # any device. Several outputs are classes if `is_multiclass`, and otherwise separate labels.
+
+    def probabilities(self, margin: Array) -> Array:
+        """Return a column for each class, or with several labels a row, for each label."""
+        home = home_of(margin)
+        with home.activate():
+            chances = _apply_to_rows(home, self.probability_link or self.link, margin)
+            return chances if chances.ndim == 2 else home.xp.stack([1 - chances, chances], axis=1)
+
+    def decision_scores(self, margin: Array) -> Array:
+        """Return scores above 0 for the second of two classes; of more, the largest one wins."""
+        home = home_of(margin)
+        with home.activate():
+            if self.is_multiclass:
+                return margin[:, 1] - margin[:, 0] if margin.shape[1] == 2 else margin
+            if self.is_centred:
+                return margin
+            return _apply_to_rows(home, self.link, margin) - self.threshold
+
+    def decide(self, margin: Array) -> Array:
+        """Return each row's class index, or with several labels a row, a 0 or 1 for each."""
+        with home_of(margin).activate():
+            if self.is_multiclass:
+                return margin.argmax(axis=1)
+            return (self.decision_scores(margin) > 0).astype(np.intp)
+
+
+def _apply(backend: Backend, link: Formula, margin: Array) -> Array:
+    if link is identity:
+        return margin
+    if not isinstance(margin, np.ndarray) or margin.size > _ONE_BLOCK:
+        return backend.map_rows(link, margin)
+    with np.errstate(all="ignore"):
+        return link(RowMath, margin)
+
+
+def _apply_to_rows(backend: Backend, link: Formula, margin: Array) -> Array:
+    if margin.ndim == 1:
+        return _apply(backend, link, margin[None])[0]
+    return _apply(backend, link, backend.xp.ascontiguousarray(margin.T)).T
 
 
 class LogLinked(Objective):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.state import Array
-from gpuboost.objectives.base import LEAST_HESSIAN, Objective, newton_step
+from gpuboost.objectives.base import LEAST_HESSIAN, Objective, Task, newton_step
 from gpuboost.objectives.links import Formula, best_class, identity, sigmoid, softmax, step
 from gpuboost.objectives.targets import (
     UNIT_INTERVAL,
@@ -32,6 +32,8 @@ def _scale_positives(
 class Rebalanced(Objective):
     """A loss under which `scale_pos_weight` multiplies the weight of labels that are 1."""
 
+    parameters = ("scale_pos_weight",)
+    file_section = "reg_loss_param"
     loss: Formula  # (xp, margin, label) -> (g, h)
     derivatives = staticmethod(_scale_positives)
 
@@ -57,7 +59,12 @@ def _logistic(xp: Any, margin: Array, label: Array) -> tuple[Array, Array]:
 class LogitRaw(Rebalanced):
     """The logistic loss, with predictions and `base_score` in log-odds."""
 
+    task: Task = "binary"
     default_metric = "logloss"
+    extra_metrics: tuple[str, ...] = ("auc",)
+    probability_link = staticmethod(sigmoid)
+    threshold = 0.0
+    is_centred = True
     domain = UNIT_INTERVAL
     link = staticmethod(identity)
     loss = staticmethod(_logistic)
@@ -68,6 +75,8 @@ class LogitRaw(Rebalanced):
 
 
 class Logistic(LogitRaw):
+    extra_metrics: tuple[str, ...] = ("error", "auc")
+    threshold = 0.5
     link = staticmethod(sigmoid)
 
     def score_to_margin(self, base_score: np.ndarray) -> np.ndarray:
@@ -82,7 +91,9 @@ class Logistic(LogitRaw):
 
 
 class LogisticRegression(Logistic):
+    task = "regression"
     default_metric = "rmse"
+    extra_metrics = ()
 
 
 def _hinge(xp: Any, margin: Array, label: Array) -> tuple[Array, Array]:
@@ -92,7 +103,9 @@ def _hinge(xp: Any, margin: Array, label: Array) -> tuple[Array, Array]:
 
 
 class Hinge(Objective):
+    task = "binary"
     default_metric = "error"
+    is_centred = True
     domain = ZERO_OR_ONE
     link = staticmethod(step)
     derivatives = staticmethod(_hinge)
@@ -116,7 +129,13 @@ def _one_hot(xp: Any, label: Array, classes: Array) -> Array:
 
 
 class Softprob(Objective):
+    task = "multiclass"
     default_metric = "mlogloss"
+    extra_metrics = ("merror",)
+    parameters = ("num_class",)
+    file_section = "softmax_multiclass_param"
+    is_multiclass = True
+    probability_link = staticmethod(softmax)
     link = staticmethod(softmax)
     derivatives = staticmethod(_cross_entropy)
 
@@ -127,9 +146,6 @@ class Softprob(Objective):
                 f"{params.objective} needs num_class, the number of classes, to be at least 2; "
                 f"it is {params.num_class or 'not set'}."
             )
-
-    def count_outputs(self, targets: Targets) -> int:
-        return self.params.num_class
 
     def check(self, targets: Targets, n_outputs: int) -> None:
         targets.check_labels(self.params.objective, 1, class_labels(n_outputs))
@@ -143,3 +159,4 @@ class Softprob(Objective):
 
 class Softmax(Softprob):
     link = staticmethod(best_class)
+    threshold = np.nan  # Its predictions are classes already.

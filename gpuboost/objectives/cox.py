@@ -70,6 +70,7 @@ def _cox(
 class Cox(LogLinked):
     """A label is a time, negative if the row was censored then."""
 
+    task = "survival"
     default_metric = "cox-nloglik"
     derivatives = staticmethod(_cox)
 

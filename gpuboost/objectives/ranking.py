@@ -34,6 +34,15 @@ def _reciprocal_ranks(targets: Targets) -> Array:
 
 
 class RankPairwise(Objective):
+    task = "ranking"
+    parameters = (
+        "lambdarank_pair_method",
+        "lambdarank_num_pair_per_sample",
+        "lambdarank_normalization",
+        "lambdarank_score_normalization",
+        "ndcg_exp_gain",
+    )
+    file_section = "lambdarank_param"
     is_pointwise = False
     swap = Swap.NONE
     metric_family = "ndcg"

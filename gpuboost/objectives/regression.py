@@ -23,6 +23,7 @@ def _squared(xp: Any, margin: Array, label: Array) -> tuple[Array, float]:
 
 class SquaredError(Rebalanced):
     default_metric = "rmse"
+    extra_metrics = ("mae",)
     loss = staticmethod(_squared)
 
     def check(self, targets: Targets, n_outputs: int) -> None:
@@ -55,6 +56,7 @@ def _log_labels(targets: Targets) -> tuple[Array, Array]:
 
 class SquaredLogError(Objective):
     default_metric = "rmsle"
+    file_section = "reg_loss_param"  # Older releases of XGBoost ask for it, even empty.
     domain = ABOVE_MINUS_ONE
     derivatives = staticmethod(_squared_log)
 
@@ -72,6 +74,8 @@ def _poisson(xp: Any, margin: Array, label: Array, damping: float) -> tuple[Arra
 
 class Poisson(LogLinked):
     default_metric = "poisson-nloglik"
+    parameters = ("max_delta_step",)
+    file_section = "poisson_regression_param"
     domain = NON_NEGATIVE
     derivatives = staticmethod(_poisson)
 
@@ -86,6 +90,8 @@ def _gamma(xp: Any, margin: Array, label: Array) -> tuple[Array, Array]:
 
 class Gamma(LogLinked):
     default_metric = "gamma-deviance"
+    parameters = ("scale_pos_weight",)  # XGBoost's file has it; it must be 1.
+    file_section = "reg_loss_param"
     domain = POSITIVE
     derivatives = staticmethod(_gamma)
 
@@ -101,6 +107,8 @@ def _tweedie(xp: Any, margin: Array, label: Array, power: float) -> tuple[Array,
 
 
 class Tweedie(LogLinked):
+    parameters = ("tweedie_variance_power",)
+    file_section = "tweedie_regression_param"
     domain = NON_NEGATIVE
     derivatives = staticmethod(_tweedie)
 

@@ -1,19 +1,16 @@
 """Losses for a location other than the mean: pseudo-Huber, absolute, quantile and expectile."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends import CPU
-from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.objectives.base import Objective, newton_step, one_derivative
-from gpuboost.objectives.links import sigmoid
+from gpuboost.objectives.links import LEAST_RISE, accumulate, add_up_rises, sigmoid, sort_outputs
 from gpuboost.objectives.targets import Targets, weighted
 from gpuboost.params import Params
 
-_LEAST_GAP = 1e-6  # Between neighbouring expectiles.
 _QUANTILE_WIDTH = 0.04  # Of the rounded corner of the pinball loss, in typical residuals.
 _LEAST_QUANTILE_CURVATURE = 3e-4
 
@@ -73,6 +70,8 @@ def _pseudo_huber(
 
 class PseudoHuber(Objective):
     default_metric = "mphe"
+    parameters = ("huber_slope",)
+    file_section = "pseudo_huber_param"
     derivatives = staticmethod(_pseudo_huber)
 
     def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
@@ -119,11 +118,8 @@ class _AtLevels(Objective):
 
     def __init__(self, params: Params) -> None:
         super().__init__(params)
-        self.levels = read_levels(params, f"{self.default_metric}_alpha", params.objective)
+        self.levels = read_levels(params, self.parameters[0], params.objective)
         self.has_several = len(self.levels) > 1
-
-    def count_outputs(self, targets: Targets) -> int:
-        return len(self.levels) if self.has_several else len(targets.label)
 
     def check(self, targets: Targets, n_outputs: int) -> None:
         if self.has_several:
@@ -145,7 +141,13 @@ def _quantile(
 
 class QuantileError(_AtLevels):
     default_metric = "quantile"
+    parameters = ("quantile_alpha",)
+    file_section = "quantile_loss_param"
     derivatives = staticmethod(_quantile)
+
+    def __init__(self, params: Params) -> None:
+        super().__init__(params)
+        self.arrangement = sort_outputs if self.has_several else None  # Quantiles may cross.
 
     def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
         levels = targets.per_output(self.levels)
@@ -154,12 +156,6 @@ class QuantileError(_AtLevels):
     def estimate_intercept(self, targets: Targets) -> np.ndarray:
         return np.concatenate([_label_quantiles(targets, y, self.levels) for y in targets.label])
 
-    def arrange(self, backend: Backend, margin: Array) -> Array:
-        """Quantiles that cross are put in order."""
-        if not self.has_several:
-            return margin
-        return backend.stage("ordering").sort_outputs(backend, margin)
-
 
 def asymmetric_square(xp: Any, prediction: Array, label: Array, level: Array) -> tuple[Any, Any]:
     residual = prediction - label
@@ -167,31 +163,22 @@ def asymmetric_square(xp: Any, prediction: Array, label: Array, level: Array) ->
     return share * residual, share
 
 
-def _rises(xp: Any, margin: Array) -> Array:
-    softplus = xp.maximum(margin, 0.0) + xp.log1p(xp.exp(-xp.abs(margin)))
-    return xp.where(xp.output_index(margin) == 0, margin, _LEAST_GAP + softplus)
-
-
 def _through_rises(xp: Any, margin: Array, gradient: Array, hessian: Array) -> tuple[Any, Any]:
     slope = xp.where(xp.output_index(margin) == 0, 1.0, sigmoid(xp, margin))
     return slope * gradient, slope * slope * hessian
-
-
-def _accumulate(values: Array) -> Array:
-    """Replace each output by the sum through it, in place and in one order on any device."""
-    for previous, current in pairwise(values):
-        current += previous
-    return values
 
 
 class ExpectileError(_AtLevels):
     """Of several expectiles, each after the first is a positive rise above the one before."""
 
     default_metric = "expectile"
+    parameters = ("expectile_alpha",)
+    file_section = "expectile_loss_param"
 
     def __init__(self, params: Params) -> None:
         super().__init__(params)
         self.derivatives = _through_rises if self.has_several else asymmetric_square
+        self.arrangement = add_up_rises if self.has_several else None
 
     def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
         backend, own = targets.backend, (targets.label, targets.per_output(self.levels))
@@ -200,7 +187,7 @@ class ExpectileError(_AtLevels):
         args = self.arrange(backend, margin), *own
         pair = [backend.map_rows(one_derivative, asymmetric_square, i, *args) for i in range(2)]
         for values in pair:  # A rise moves its own expectile and all later ones.
-            _accumulate(values[::-1])
+            accumulate(values[::-1])
         return tuple(pair)
 
     def estimate_intercept(self, targets: Targets) -> np.ndarray:
@@ -213,11 +200,8 @@ class ExpectileError(_AtLevels):
     def score_to_margin(self, base_score: np.ndarray) -> np.ndarray:
         if not self.has_several:
             return base_score
-        rises = np.maximum(np.diff(base_score) - _LEAST_GAP, _LEAST_GAP)
+        rises = np.maximum(np.diff(base_score) - LEAST_RISE, LEAST_RISE)
         return np.append(base_score[0], rises + np.log(-np.expm1(-rises)))
 
     def margin_to_score(self, intercept: np.ndarray) -> np.ndarray:
         return self.arrange(CPU, intercept[:, None])[:, 0]
-
-    def arrange(self, backend: Backend, margin: Array) -> Array:
-        return _accumulate(backend.map_rows(_rises, margin)) if self.has_several else margin

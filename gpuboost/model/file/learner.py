@@ -15,6 +15,7 @@ from gpuboost.model.file.trees import read_trees, write_trees
 from gpuboost.model.file.view import View, model_of, view_of
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Linear, Model
+from gpuboost.objectives import objective_class
 from gpuboost.params import Params, read_params, resolve_params
 
 _SCHEMA_VERSION = [3, 4, 1]
@@ -26,14 +27,16 @@ def write_document(model: Model, attributes: dict[str, str]) -> dict[str, Any]:
         raise ValueError(
             f"The attribute {attribute.NAME} is reserved; store yours under another name."
         )
-    view, schema, params = view_of(model), model.schema, resolve_params(model.params)
-    has_classes = params.objective.startswith("multi:")
+    view = view_of(model)
+    schema = model.schema
+    objective = model.objective
+    has_classes = objective.is_multiclass
     scores = tuple(view.base_score.tolist())
     learner = {
         "attributes": attributes | {attribute.NAME: attribute.write_attribute(model, view)},
         "feature_names": schema.feature_names or [],
         "feature_types": schema.feature_types or [],
-        "gradient_booster": _write_booster(view, schema, params),
+        "gradient_booster": _write_booster(view, schema, objective.params),
         "learner_model_param": {
             # Releases before 3.1 read only a single number.
             "base_score": as_text(scores[0] if len(set(scores)) == 1 else scores),
@@ -42,7 +45,7 @@ def write_document(model: Model, attributes: dict[str, str]) -> dict[str, Any]:
             "num_feature": str(schema.n_features),
             "num_target": str(1 if has_classes else model.n_outputs),
         },
-        "objective": write_objective(params),
+        "objective": write_objective(objective),
     }
     return {"learner": learner, "version": _SCHEMA_VERSION}
 
@@ -101,7 +104,7 @@ def _check_outputs(model: Model, view: View) -> None:
     params, n_outputs = resolve_params(model.params), model.n_outputs
     if params.objective != view.objective or (params.booster == "gblinear") != bool(view.linear):
         raise ValueError(f"its attribute {attribute.NAME} names another objective or booster")
-    if params.objective.startswith("multi:") and params.num_class != n_outputs:
+    if objective_class(params.objective).is_multiclass and params.num_class != n_outputs:
         raise ValueError(f"it has {n_outputs} outputs, but num_class is {params.num_class}")
 
 

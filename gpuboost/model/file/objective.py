@@ -5,36 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpuboost.model.file.section import Section
-from gpuboost.params import PARAMETERS, Params, read_params, resolve_params
+from gpuboost.objectives import Objective, objective_class
+from gpuboost.params import PARAMETERS, read_params, resolve_params
 
-_REGRESSION = "reg_loss_param", ("scale_pos_weight",)
-_RANKING = (
-    "lambdarank_pair_method",
-    "lambdarank_num_pair_per_sample",
-    "lambdarank_normalization",
-    "lambdarank_score_normalization",
-    "ndcg_exp_gain",
-)
-# Objective: (the member that holds its parameters, their names).
-_SETTINGS: dict[str, tuple[str, tuple[str, ...]]] = {
-    "binary:logistic": _REGRESSION,
-    "binary:logitraw": _REGRESSION,
-    "count:poisson": ("poisson_regression_param", ("max_delta_step",)),
-    "multi:softmax": ("softmax_multiclass_param", ("num_class",)),
-    "multi:softprob": ("softmax_multiclass_param", ("num_class",)),
-    "rank:map": ("lambdarank_param", _RANKING),
-    "rank:ndcg": ("lambdarank_param", _RANKING),
-    "rank:pairwise": ("lambdarank_param", _RANKING),
-    "reg:expectileerror": ("expectile_loss_param", ("expectile_alpha",)),
-    "reg:gamma": _REGRESSION,
-    "reg:logistic": _REGRESSION,
-    "reg:pseudohubererror": ("pseudo_huber_param", ("huber_slope",)),
-    "reg:quantileerror": ("quantile_loss_param", ("quantile_alpha",)),
-    "reg:squarederror": _REGRESSION,
-    "reg:squaredlogerror": ("reg_loss_param", ()),  # Older releases ask for the member.
-    "reg:tweedie": ("tweedie_regression_param", ("tweedie_variance_power",)),
-    "survival:aft": ("aft_loss_param", ("aft_loss_distribution", "aft_loss_distribution_scale")),
-}
 _UNSET = str(2**32 - 1)
 
 
@@ -49,20 +22,21 @@ def as_text(value: Any) -> str:
     return _UNSET if value is None else str(value)
 
 
-def write_objective(params: Params) -> dict[str, Any]:
-    objective: dict[str, Any] = {"name": params.objective}
-    if params.objective in _SETTINGS:
-        member, names = _SETTINGS[params.objective]
-        objective[member] = {name: as_text(getattr(params, name)) for name in names}
-    return objective
+def write_objective(objective: Objective) -> dict[str, Any]:
+    params = objective.params
+    written: dict[str, Any] = {"name": params.objective}
+    if objective.file_section:
+        settings = {name: as_text(getattr(params, name)) for name in objective.parameters}
+        written[objective.file_section] = settings
+    return written
 
 
 def read_objective(objective: Section) -> dict[str, Any]:
     """Return the objective's name, and those of its checked parameters that are not defaults."""
     values: dict[str, Any] = {"objective": objective.get("name", str)}
-    member, names = _SETTINGS.get(values["objective"], ("", ()))
-    settings, defaults = objective.section(member, {}), resolve_params(values)
-    for name in names:
+    kind = objective_class(values["objective"])
+    settings, defaults = objective.section(kind.file_section, {}), resolve_params(values)
+    for name in kind.parameters:
         text = settings.get(name, str, _UNSET)
         if text == _UNSET:
             continue

@@ -26,7 +26,7 @@ class View:
 
 def base_score_of(model: Model) -> np.ndarray:
     with np.errstate(over="ignore"):
-        return narrow(make_objective(resolve_params(model.params)).margin_to_score(model.intercept))
+        return narrow(model.objective.margin_to_score(model.intercept))
 
 
 def view_of(model: Model) -> View:
