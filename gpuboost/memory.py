@@ -8,11 +8,9 @@ import numpy as np
 
 from gpuboost.backends import CPU
 from gpuboost.backends.cuda.backend import CudaBackend
-from gpuboost.backends.cuda.binning import TILE
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.room import most_bytes
 from gpuboost.config import inform
-from gpuboost.data.binned import PAGE_ROWS, code_bytes, is_lean
+from gpuboost.data.binned import PAGE_ROWS, is_lean
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.paging import PAGE_BYTES, Paging
 from gpuboost.growth.histogram import ROWS_AT_ONCE
@@ -20,9 +18,6 @@ from gpuboost.objectives.targets import Targets
 from gpuboost.params import Given, Params, read_params, resolve_params
 
 _CELL_BYTES = 16
-_LISTED_BYTES = 12  # A row's number and gradients, in the list that a GPU builds histograms from.
-_TILE_BYTES = TILE * 256 * 4  # The thresholds that a tile of features is binned by.
-_SMALL_BYTES = 16 << 10
 _USABLE_SHARE = 0.95  # Of free memory; the rest is for kernels' code and gaps in the pool.
 _MOST_PAGES = 1024  # With more, a pass is mostly launches.
 
@@ -54,7 +49,8 @@ class _Shape:
 
 
 def _estimate(backend: Any, params: Params, shape: _Shape) -> Estimate:
-    is_gpu, n_rows, n_margins = backend.is_gpu, shape.n_rows, shape.n_outputs * shape.n_models
+    footprint, n_rows = backend.footprint, shape.n_rows
+    n_margins = shape.n_outputs * shape.n_models
     leaf_size = shape.n_outputs if params.multi_strategy == "multi_output_tree" else 1
     n_planes = leaf_size + (params.min_child_samples > 1)
     node_bytes = n_planes * int(shape.n_codes.sum()) * _CELL_BYTES
@@ -67,18 +63,17 @@ def _estimate(backend: Any, params: Params, shape: _Shape) -> Estimate:
 
     # Labels and margins, and one more array of a margin's size while a sum over rows is taken.
     watched = 8 * (shape.n_labels * shape.n_models + n_margins + shape.n_outputs)
-    growing = 8 * n_margins + at_once * (4 if is_gpu else 8 + 16 * n_planes)
+    growing = 8 * n_margins + at_once * (footprint.row_in_tree + footprint.row_in_plane * n_planes)
     if params.subsample < 1 or (at_once * n_planes, n_trees) != (n_margins, at_once):
         growing += 8 * at_once * n_planes
     all_rows = [n_rows, *shape.eval_rows]
     batch = min(backend.batch_bytes, 8 * max(all_rows) * len(shape.n_codes))
     return Estimate(
         rows=watched * sum(all_rows) + growing * n_rows,
-        bins=sum(n * code_bytes(is_gpu, shape.n_codes, is_lean(n)) for n in all_rows),
+        bins=sum(n * backend.code_bytes(shape.n_codes, is_lean(n)) for n in all_rows),
         histograms=histograms,
-        tables=is_gpu
-        * (_SMALL_BYTES + len(all_rows) * _TILE_BYTES * -(-len(shape.n_codes) // TILE)),
-        lists=is_gpu * _LISTED_BYTES * at_once * min(n_rows, PAGE_ROWS),
+        tables=footprint.fixed + len(all_rows) * footprint.feature * len(shape.n_codes),
+        lists=footprint.listed_row * at_once * min(n_rows, PAGE_ROWS),
         reading=2 * batch,
     )
 
@@ -109,6 +104,13 @@ def _within(estimate: Estimate, room: int) -> Estimate:
     return replace(estimate, reading=min(estimate.reading, room // 4))
 
 
+def _free_bytes(backend: Backend, estimate: Estimate, held: int = 0) -> int:
+    """Count as free the `held` bytes, which the fit already has on the device."""
+    if backend.footprint.is_host:
+        return backend.free_bytes()
+    return held + backend.free_bytes(int(estimate.total / _USABLE_SHARE) + 2 - held)
+
+
 def _count_labels(data: DMatrix) -> int:
     info = data.info
     columns = info.row_weight, info.label_lower_bound, info.label_upper_bound
@@ -123,7 +125,7 @@ def plan_bins(
     """Return how to page a matrix that is binned before its fit is known, or None if it fits."""
     shape = _Shape(n_codes, data.num_row(), (), _count_labels(data), 1)
     estimate = _estimate(backend, replace(params, max_depth=1), shape)
-    room = min(int(most_bytes(backend) * _USABLE_SHARE), params.memory_limit or 2**63)
+    room = min(int(_free_bytes(backend, estimate) * _USABLE_SHARE), params.memory_limit or 2**63)
     if _within(estimate, room).total <= room:
         return None
     return Paging(page_bytes=min(PAGE_BYTES, max(room // 16, estimate.bins // _MOST_PAGES)))
@@ -143,16 +145,15 @@ def plan_fit(
     What the matrices and the models' `members` already have on the device counts as free.
     """
     others = [each for each in evals if isinstance(each, DMatrix) and each.info is not data.info]
-    free = most_bytes(backend)
-    if backend.is_gpu:
-        free += sum(each.binned_bytes(backend) for each in (data, *others))
-        cached = [vars(each).get(name) for each in members for name in ("label", "weight")]
-        free += sum(array.nbytes for array in cached if array is not None)
-    room = min(int(free * _USABLE_SHARE), params.memory_limit or 2**63)
-    is_limited = room == params.memory_limit
     n_codes, eval_rows = _most_codes(data.num_col(), params), [each.num_row() for each in others]
     shape = _Shape(n_codes, data.num_row(), eval_rows, _count_labels(data), n_outputs, n_models)
     estimate = _estimate(backend, params, shape)
+    held = sum(each.binned_bytes(backend) for each in (data, *others))
+    cached = [vars(each).get(name) for each in members for name in ("label", "weight")]
+    held += sum(array.nbytes for array in cached if array is not None)
+    free = _free_bytes(backend, estimate, held)
+    room = min(int(free * _USABLE_SHARE), params.memory_limit or 2**63)
+    is_limited = room == params.memory_limit
     has_bins = params.booster != "gblinear" and params.tree_method == "hist" and data.suits_bins
     if not has_bins:  # Other methods count their own copies of the values, and cannot page them.
         estimate = Estimate(estimate.rows, 0, 0)
@@ -163,7 +164,7 @@ def plan_fit(
         return params
 
     # A page is there twice, for the copy that runs ahead, and has its list of rows.
-    row_bytes = code_bytes(backend.is_gpu, n_codes)
+    row_bytes = backend.code_bytes(n_codes)
     bins = row_bytes * (shape.n_rows + sum(eval_rows)) * has_bins
     page_cost = 2 + estimate.lists / max(min(shape.n_rows, PAGE_ROWS) * row_bytes, 1)
     least_page = min(max(bins // _MOST_PAGES, row_bytes), PAGE_BYTES) * has_bins
@@ -193,7 +194,7 @@ def _describe_shortage(
         remedies.insert(0, "raise memory_limit")
     else:
         has = f"{backend.name} has {free:,} free"
-        remedies += ["use device='cpu'"] * backend.is_gpu
+        remedies += [] if backend.footprint.is_host else ["use device='cpu'"]
     paged = " even with its bins paged" if estimate.bins else ""
     advice = ", ".join(remedies[:-1]).capitalize()
     return (

@@ -37,7 +37,7 @@ class BoosterRounds:
         is_alone = dtrain.collective.size == 1
         is_built_in = objective is None and metric is None
         self.can_run_ahead = (
-            self.backend.is_gpu and is_alone and is_built_in and not booster.rewrites_rounds
+            self.backend.queues_work and is_alone and is_built_in and not booster.rewrites_rounds
         )
 
     def advance(self) -> list[Reading]:

@@ -83,3 +83,15 @@ def real_tables():
     if not folder:
         pytest.skip("set GPUBOOST_TABLES to a folder of real tables")
     return Path(folder)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a real GPU; given only where there is one")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        chosen = getattr(item, "callspec", None) and item.callspec.params.get("backend")
+        if not IS_EMULATED and ("cuda" in item.fixturenames or chosen == "cuda"):
+            item.add_marker("gpu")

@@ -6,6 +6,7 @@ import pytest
 import gpuboost as gb
 from gpuboost.backends import CPU
 from gpuboost.backends.cuda import route
+from gpuboost.boosting import loop
 from gpuboost.data import binned
 from tests import emulator
 from tests.support import assert_same_trees, fit, low_cardinality
@@ -205,24 +206,20 @@ def test_prediction_kernels_equal_their_twin(cuda, dtype, n_features):
         np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-def test_a_round_never_waits_for_the_device(emulated):
+def test_a_round_never_waits_for_the_device(emulated, monkeypatch):
+    """Rounds are queued in batches, with their scores; only the end of a batch waits."""
+    monkeypatch.setattr(loop, "_BATCH_SECONDS", 1e9)
     x, y = low_cardinality(200)
-    data, held_out = gb.DMatrix(x, y), gb.DMatrix(x[:50], y[:50])
-    params = {
-        "device": "cuda",
-        "max_depth": 3,
-        "subsample": 0.5,
-        "colsample_bytree": 0.5,
-        "max_leaves": 5,
-    }
-    booster = gb.Booster(params)
-    booster.eval_set([(held_out, "test")])
-    booster.update(data, 0)
-    waits = emulated.waits
-    for index in range(1, 4):
-        booster.update(data, index)
-    assert emulated.waits == waits
-    assert_same_trees(booster, fit(x, y, params | {"device": "cpu"}, 4))
+    params = {"max_depth": 3, "subsample": 0.5, "colsample_bytree": 0.5, "max_leaves": 5}
+
+    def run(n_rounds, device):
+        before, log, held_out = emulated.waits, {}, [(gb.DMatrix(x[:50], y[:50]), "test")]
+        stopping = {"early_stopping_rounds": 50, "evals_result": log, "verbose_eval": False}
+        gb.train(params | {"device": device}, gb.DMatrix(x, y), n_rounds, held_out, **stopping)
+        return emulated.waits - before, log
+
+    (few, _), (many, log) = run(7, "cuda"), run(16, "cuda")
+    assert few == many and log == run(16, "cpu")[1]
 
 
 def test_new_depths_widths_and_rates_compile_nothing(emulated):

@@ -180,9 +180,6 @@ def test_overflow_is_an_error_and_not_a_model(device):
 @pytest.mark.parametrize(
     ("params", "matrix", "message"),
     [
-        ({"top_k": 2}, {}, "top_k has no effect"),
-        ({"max_delta_step": 1}, {}, "max_delta_step has no effect"),
-        ({}, {"feature_weights": np.ones(6)}, "feature_weights has no effect"),
         ({}, {"feature_types": ["q", "c", "q", "q", "q", "q"]}, "'f1' is categorical"),
     ],
 )

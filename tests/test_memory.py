@@ -2,7 +2,6 @@
 
 import gc
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,25 +10,19 @@ import gpuboost as gb
 from gpuboost.callback import TrainingCallback
 from gpuboost.data import cuts
 from gpuboost.memory import estimate_fit
-from tests import emulator
 from tests.support import assert_same_trees, fit, low_cardinality
 
 PARAMS = {"device": "cuda", "max_depth": 3, "max_bin": 8}
 
 
 @pytest.fixture
-def pooled(emulated, monkeypatch):
+def pooled(emulated, cuda, monkeypatch):
     """Return a function for the bytes that a pool would hold, which frees only when asked."""
     gc.collect()
     gc.disable()  # Memory must not wait for the collector.
-    pool = emulator.fake_cupy.get_default_memory_pool()
-
-    def free_all_blocks():
-        emulated.peak_bytes = emulated.used_bytes
-
-    pool = SimpleNamespace(**vars(pool) | {"free_all_blocks": free_all_blocks})
-    monkeypatch.setattr(emulator.fake_cupy, "get_default_memory_pool", lambda: pool)
-    free_all_blocks()
+    monkeypatch.setattr(emulated, "peak_is_pooled", True)
+    monkeypatch.setattr(cuda.device.pools, "_kept_bytes", 0)
+    emulated.peak_bytes = emulated.used_bytes
     baseline = emulated.used_bytes
     yield lambda: emulated.peak_bytes - baseline
     gc.enable()

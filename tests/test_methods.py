@@ -8,8 +8,8 @@ from scipy import sparse
 
 import gpuboost as gb
 from gpuboost.backends.numpy import entry_scan
+from gpuboost.backends.thresholds import midpoints
 from gpuboost.collective import Solo
-from gpuboost.data.cuts import midpoints
 from tests.support import assert_same_trees, fit, low_cardinality
 
 EXACT = {"tree_method": "exact"}

@@ -12,9 +12,9 @@ from gpuboost.backends.cuda import nvml
 from gpuboost.cli import info, main
 
 
-def uuid_of(number):
+def bus_id_of(number):
     """As the emulator gives it to CUDA's device `number - 1`."""
-    return bytes([number] * 16)
+    return f"0000:{number + 0x19:02x}:00.0"
 
 
 @pytest.fixture
@@ -47,6 +47,9 @@ def machine(monkeypatch):
         "nvmlDeviceGetHandleByIndex": lambda index: state.gpus[index],
         "nvmlDeviceGetName": lambda gpu: f"Card {gpu[0]}",
         "nvmlDeviceGetUUID": uuid,
+        "nvmlDeviceGetPciInfo": lambda gpu: SimpleNamespace(
+            busId="0000" + bus_id_of(gpu[0]).upper()
+        ),
         "nvmlDeviceGetMemoryInfo": memory,
         "nvmlDeviceGetCudaComputeCapability": lambda gpu: gpu[2],
     }.items():
@@ -54,18 +57,18 @@ def machine(monkeypatch):
     return state
 
 
-def test_the_freest_visible_gpu_is_found_by_uuid(machine):
+def test_the_freest_visible_gpu_is_found_by_its_bus_id(machine):
     machine.gpus = [(1, 79, (9, 0)), (2, 10, (9, 0)), (3, 40, (9, 0))]
-    assert nvml.freest_device([uuid_of(3), uuid_of(2)]) == 0
-    assert nvml.freest_device([uuid_of(2), uuid_of(3)]) == 1
+    assert nvml.freest_device([bus_id_of(3), bus_id_of(2)]) == 0
+    assert nvml.freest_device([bus_id_of(2), bus_id_of(3)]) == 1
     assert machine.sessions == 0
 
 
 def test_old_unknown_and_unmeasured_gpus_come_last(machine):
     machine.gpus = [(1, 79, (6, 1)), (2, None, (9, 0)), (3, 1, (7, 5))]
-    assert nvml.freest_device([uuid_of(n) for n in (1, 2, 9, 3)]) == 3
+    assert nvml.freest_device([bus_id_of(n) for n in (1, 2, 9, 3)]) == 3
     machine.failure = pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
-    assert nvml.freest_device([uuid_of(1), uuid_of(3)]) == 0
+    assert nvml.freest_device([bus_id_of(1), bus_id_of(3)]) == 0
 
 
 def test_auto_picks_the_freest_gpu(machine, emulated):

@@ -11,7 +11,7 @@ import pytest
 
 import gpuboost as gb
 from gpuboost.backends import CPU
-from gpuboost.data.binned import code_bytes, store_table
+from gpuboost.data.binned import store_table
 from gpuboost.data.cuts import cuts_from_thresholds, find_cuts
 from gpuboost.data.paging import Cache, Paging
 from gpuboost.data.schema import Schema
@@ -43,7 +43,7 @@ def test_stored_pages_come_back_in_order(backend, on_host, share):
     x = np.random.default_rng(0).integers(300, size=(700, 3)) % [2, 300, 9.0]
     with backend.activate():
         cuts = find_cuts(backend, DenseTable(x), Schema(3, None, ["c"] * 3), None, 256)
-        paging = Paging(page_bytes=150 * code_bytes(backend.is_gpu, cuts.n_codes))
+        paging = Paging(page_bytes=150 * backend.code_bytes(cuts.n_codes))
         binned = store_table(backend, DenseTable(x), cuts, paging, Cache(None, on_host))
         binned = binned.holding(share)
         assert [page.n_rows for page in binned.pages] == [150, 150, 150, 150, 100]
@@ -55,7 +55,7 @@ def test_stored_pages_come_back_in_order(backend, on_host, share):
 def test_code_bytes_are_those_of_a_page(backend, sizes, lean):
     cuts = cuts_from_thresholds([np.arange(1.0 * n) for n in sizes], np.zeros(len(sizes), bool))
     page = backend.new_page(backend.make_bins(cuts), 0, 1, lean)
-    assert code_bytes(backend.is_gpu, cuts.n_codes, lean) == sum(a.nbytes for a in page.arrays)
+    assert backend.code_bytes(cuts.n_codes, lean) == sum(a.nbytes for a in page.arrays)
 
 
 @pytest.mark.parametrize("kind", [gb.DMatrix, gb.QuantileDMatrix, gb.ExtMemQuantileDMatrix])

@@ -8,12 +8,13 @@ from gpuboost.backends.numpy import NumpyBackend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.config import inform
+from gpuboost.errors import XGBoostError
 
 CPU: Backend = NumpyBackend()
 _DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
 
 
-class DeviceError(RuntimeError):
+class DeviceError(XGBoostError, RuntimeError):
     """A GPU was asked for and cannot be had. The message has the remedy."""
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -11,22 +12,56 @@ import numpy as np
 from gpuboost.backends.state import Array, Cuts, FeatureRules, Histograms, Level, Page, Trees
 
 if TYPE_CHECKING:
+    from gpuboost.backends.columns import Descent, Sweep
+    from gpuboost.backends.entries import Entries, Proposal
     from gpuboost.backends.packing import PackedForest
+    from gpuboost.backends.queries import Pairing, Queries
+    from gpuboost.backends.shap_forest import ShapForest
+    from gpuboost.backends.state import Scratch
     from gpuboost.collective import Collective
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes that a backend's own layouts add to a fit."""
+
+    is_host: bool  # Its memory is the host's, so `free_bytes` does not fall as arrays are made.
+    row_in_tree: int  # For each row of each tree that grows at once.
+    row_in_plane: int = 0  # The same for each plane.
+    listed_row: int = 0  # For each row of the page that histograms are being built from.
+    entry_in_plane: int = 0  # For each sorted entry and plane.
+    feature: int = 0  # For each feature of each binned matrix.
+    fixed: int = 0
 
 
 class Backend(Protocol):
     """A device. Calls cover a whole level and do not wait for the device unless they say so."""
 
     name: str  # "cpu" or "cuda:N".
-    is_gpu: bool
+    description: str  # "CPU", or the GPU's model.
+    bus_id: str | None  # Tells the GPUs of one machine apart.
+    is_gpu: bool  # For this package alone.
+    queues_work: bool  # Calls return before their work is done, and waiting for it costs time.
+    keeps_codes: bool  # Binning is slow and memory plentiful, so codes outlive their fit.
     xp: Any  # The array namespace: NumPy or CuPy.
     histogram_dtype: Any
     histogram_budget: int  # Bytes for one level's histograms.
     batch_bytes: int  # Bytes of raw values worth handling in one call.
+    footprint: Footprint
 
     def activate(self, n_threads: int = 0) -> AbstractContextManager[None]:
-        """Enclose every use of the backend: selects its device, stream and CPU threads."""
+        """Enclose every use of the backend: selects its device, allocator and CPU threads.
+
+        Leaving the outermost block waits for the device, so that the caller's arrays are free.
+        """
+        ...
+
+    def calling_out(self) -> AbstractContextManager[None]:
+        """Enclose a user's code inside `activate`: it runs as it would outside, with work done."""
+        ...
+
+    def wait(self) -> None:
+        """Wait for the work that this thread has queued."""
         ...
 
     def to_device(self, array: Array) -> Array:
@@ -41,16 +76,25 @@ class Backend(Protocol):
         """Zero a contiguous array."""
         ...
 
+    def free_bytes(self, wanted: int = 0) -> int:
+        """Return what arrays could still take. If that is unclear, `wanted` is tried."""
+        ...
+
     def release(self) -> None:
-        """Hand memory that no array uses back to the device."""
+        """Hand memory that no array uses back to the device, unless there is little of it."""
         ...
 
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
-        """Return a cheaper way to repeat `work`, which has run before and only calls stages."""
+        """Do `work`, and return a cheaper way to do it again.
+
+        Only its calls of stages and of `clear` are sure to be repeated, on the same arrays.
+        """
         ...
 
-    def stage(self, name: str) -> Any:
-        """Return this backend's module of an optional stage; its functions take the backend."""
+    def stage(self, name: str) -> Any: ...
+
+    def row_ids(self, indptr: Array, n_entries: int) -> Array:
+        """Return the int64 row of each entry of a CSR matrix."""
         ...
 
     def map_rows(self, formula: Callable[..., Any], *args: Any) -> Array:
@@ -76,6 +120,26 @@ class Backend(Protocol):
 
     def make_bins(self, cuts: Cuts) -> Any:
         """Return the cuts in the form that this backend's stages take as `bins`."""
+        ...
+
+    def code_bytes(self, n_codes: np.ndarray, lean: bool = True) -> int:
+        """Return a row's bytes in a page, from each feature's number of codes."""
+        ...
+
+    def can_pin(self, n_bytes: int) -> bool:
+        """Whether pages of this size can wait in host memory that the device reads quickly."""
+        ...
+
+    def pin_page(self, page: Page) -> Page:
+        """Return a copy in such memory."""
+        ...
+
+    def hold_pages(self, pages: list[Page], is_pinned: bool) -> list[Page]:
+        """Return copies on the device of as many of the host's pages as gain by it."""
+        ...
+
+    def stream_pages(self, held: list[Page], stored: list[Page], is_pinned: bool) -> Iterator[Page]:
+        """Yield the held pages, then the host's, each lasting until the next is taken."""
         ...
 
     def new_page(self, bins: Any, first_row: int, n_rows: int, lean: bool = False) -> Page:
@@ -184,7 +248,63 @@ class Backend(Protocol):
         """
         ...
 
+    # The stages below are explained beside their NumPy twins.
+
+    def route_entries(self, trees: Trees, entries: Entries, places: Array) -> None: ...
+
+    def add_placed_leaves(
+        self, places: Array, records: Array, sources: Array, margin: Array
+    ) -> None: ...
+
+    def group_entries(self, trees: Trees, entries: Entries, places: Array, level: Level) -> Any: ...
+
+    def sum_categories(self, grouped: Any, bins: Any, histograms: Histograms) -> None: ...
+
+    def scan_entries(
+        self, grouped: Any, allowed: Array | None, proposal: Proposal | None
+    ) -> None: ...
+
+    def order_rows(self, scores: Array, queries: Queries | None) -> Array: ...
+
+    def sort_outputs(self, values: Array) -> Array: ...
+
+    def curve_steps(self, scores: Array, masses: Array, queries: Queries | None) -> Array: ...
+
+    def sum_groups(
+        self, values: Array, group: Array, n_groups: int, collective: Collective
+    ) -> Array: ...
+
+    def running_sum(self, values: Array) -> Array: ...
+
+    def sum_pairs(
+        self,
+        queries: Queries,
+        pairing: Pairing,
+        margin: Array,
+        order: Array,
+        hits: Array | None,
+        reciprocals: Array | None,
+        key: np.uint64,
+    ) -> tuple[Array, Array]: ...
+
+    def descend(
+        self,
+        descent: Descent,
+        sweep: Sweep,
+        scratch: Scratch,
+        collective: Collective,
+        moves: bool = True,
+    ) -> Array: ...
+
+    def add_dense(self, weights: Array, values: Array, margin: Array) -> None: ...
+
+    def add_sparse(
+        self, weights: Array, indptr: Array, indices: Array, data: Array, margin: Array
+    ) -> None: ...
+
     def make_predictor(self, forest: PackedForest) -> Predictor: ...
+
+    def make_explainer(self, forest: ShapForest) -> Explainer: ...
 
 
 class Predictor(Protocol):
@@ -197,3 +317,11 @@ class Predictor(Protocol):
     def leaves(self, values: Array) -> Array:
         """Return int32 (n_rows, n_trees): the node that each row reaches in each tree."""
         ...
+
+
+class Explainer(Protocol):
+    """SHAP values of a forest on a device."""
+
+    def exact(self, values: Array, interactions: bool) -> Array: ...
+
+    def approximate(self, values: Array) -> Array: ...

@@ -48,7 +48,9 @@ def measure(
         if custom is not None:
             if not custom_takes_margin:
                 margin = trainer.objective.transform(trainer.backend, margin)
-            results = custom(as_user_array(margin, data), data)
+            shown = as_user_array(margin, data)
+            with trainer.backend.calling_out():
+                results = custom(shown, data)
             for metric_name, score in results if isinstance(results, list) else [results]:
                 readings.append(Reading(name, metric_name, None, partial(_known, float(score))))
     return readings

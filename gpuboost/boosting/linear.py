@@ -1,5 +1,6 @@
 """The linear booster: a round is one sweep of coordinate descent on the loss's expansion."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.data.schema import Schema
 from gpuboost.data.sparse import SparseTable, rows_of_entries
 from gpuboost.data.table import Table, read_whole
+from gpuboost.errors import ParameterWarning
 from gpuboost.model.model import Linear, Model
 from gpuboost.params import Params
 
@@ -37,12 +39,12 @@ def _read_rows(backend: Backend, table: Table, whole: bool = False) -> Iterable[
 
 
 def _add_rows(backend: Backend, weights: Array, parts: Iterable[_Rows], margin: Array) -> None:
-    stage, at = backend.stage("linear"), 0
+    at = 0
     for part in parts:
         if len(part) > 1:
-            stage.add_sparse(backend, weights, *part, margin)
+            backend.add_sparse(weights, *part, margin)
         else:
-            stage.add_dense(backend, weights, part[0], margin[:, at : at + len(part[0])])
+            backend.add_dense(weights, part[0], margin[:, at : at + len(part[0])])
             at += len(part[0])
 
 
@@ -94,13 +96,11 @@ def _columns(backend: Backend, table: Table, source: _Rows, schema: Schema) -> C
     return Columns(n_rows, offsets, backend.to_device(offsets), rows, values)
 
 
-def _refuse_idle(params: Params, data: DMatrix) -> None:
-    if params.top_k and params.feature_selector not in ("greedy", "thrifty"):
-        raise ValueError("top_k has no effect here: it needs feature_selector greedy or thrifty.")
-    if params.max_delta_step and params.objective != "count:poisson":
-        raise ValueError("max_delta_step has no effect here: it needs trees or count:poisson.")
+def _check_columns(data: DMatrix) -> None:
     if data.info.feature_weights is not None:
-        raise ValueError("feature_weights has no effect here: it needs a tree booster.")
+        warnings.warn(
+            "feature_weights has no effect under gblinear.", ParameterWarning, stacklevel=2
+        )
     for feature in np.flatnonzero(data.schema.categorical)[:1].tolist():
         raise ValueError(
             f"gblinear takes numbers only, but column {data.schema.name_of(feature)!r} is "
@@ -118,10 +118,10 @@ class LinearLearner:
 
     def __init__(self, params: Params, model: Model, train: Watched) -> None:
         data, targets = train.data, train.targets[0]
-        _refuse_idle(params, data)
+        _check_columns(data)
         self.params, self.model, self.collective = params, model, data.collective
         self.backend = backend = targets.backend
-        self.stage, self.scratch = backend.stage("linear"), Scratch(backend.xp)
+        self.scratch = Scratch(backend.xp)
         self.n_features, n_outputs = data.num_col(), model.n_outputs
         self.followers: list[tuple[Watched, Iterable[_Rows], Array]] = []
         self.watch(train)
@@ -173,9 +173,7 @@ class LinearLearner:
             watched.n_rounds = self.n_rounds
 
     def _descend(self, descent: Descent, sweep: Sweep, moves: bool = True) -> Array:
-        return self.stage.descend(
-            self.backend, descent, sweep, self.scratch, self.collective, moves
-        )
+        return self.backend.descend(descent, sweep, self.scratch, self.collective, moves)
 
     def _arrange(self, order: np.ndarray) -> Sweep:
         if self.collective.size > 1:  # Each worker would find other waves.
@@ -188,11 +186,12 @@ class LinearLearner:
             self._descend(self.descent, self._bias)
             self._descend(self.descent, self._cycle)
 
-        if self._cycle is None:  # The first run allocates what a recording refers to.
+        if self._cycle is None:
             self._cycle = self._arrange(np.arange(self.n_features))
-        elif self._replay is None and self.collective.size == 1:
+        if self._replay is None and self.collective.size == 1:
             self._replay = self.backend.record(work)
-        (self._replay or work)()
+        else:
+            (self._replay or work)()
 
     def _draw_order(self, round_index: int) -> np.ndarray:
         key = derive(self.params.seed, round_index, Stream.COORDINATES)

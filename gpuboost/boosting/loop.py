@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, Protocol
 
+from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.evaluation import Scores
 from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
 from gpuboost.progress import Progress
@@ -15,6 +17,7 @@ _LONGEST_BATCH = 16
 class Rounds(Protocol):
     """A fit as the loop sees it."""
 
+    backend: Backend
     can_run_ahead: bool  # Rounds are queued on a device, and surplus ones can be taken back.
 
     def advance(self) -> Any:
@@ -67,10 +70,15 @@ def run_rounds(
     with Progress(int(n_rounds)) as progress:
         while done < n_rounds and not stopped:
             started, queued = time.perf_counter(), []
-            for epoch in range(done, min(done + batch_size, int(n_rounds))):
-                if stopped := _any_stops(before, model, epoch, log):
-                    break
-                queued.append(rounds.advance())
+            with (
+                rounds.backend.activate()
+                if may_lag and hasattr(rounds, "backend")
+                else nullcontext()
+            ):
+                for epoch in range(done, min(done + batch_size, int(n_rounds))):
+                    if stopped := _any_stops(before, model, epoch, log):
+                        break
+                    queued.append(rounds.advance())
             for position, scores in enumerate(rounds.collect(queued)):
                 for data_name, metric_name, score in scores:
                     log.setdefault(data_name, {}).setdefault(metric_name, []).append(score)

@@ -29,7 +29,7 @@ def all_features(backend: Backend, columns: Columns, is_alone: bool) -> Sweep:
     """Every feature once, for measuring only. Workers must agree on the waves."""
     starts = columns.host_offsets[:-2]
     firsts = np.flatnonzero(np.diff(starts // _MEASURED_AT_ONCE, prepend=-1))
-    firsts = firsts if is_alone and not backend.is_gpu else firsts[:1]
+    firsts = firsts if is_alone and not backend.queues_work else firsts[:1]
     return _sweep(backend, np.arange(len(starts)), np.append(firsts, len(starts)))
 
 

@@ -22,6 +22,7 @@ from gpuboost.metrics import make_metrics
 from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.objectives.targets import Targets
+from gpuboost.output import by_row, to_output
 from gpuboost.params import Params, refuse_idle_params
 
 CustomObjective = Callable[[Array, DMatrix], tuple[Any, Any]]
@@ -69,7 +70,9 @@ class Trainer:
         if models:
             schema = models[0].schema if evals is None else widen(models[0].schema, data.schema)
             data, models = data.like(schema), [replace(each, schema=schema) for each in models]
-        members = [make_targets(self.backend, data, info, "dtrain") for info in folds or [data.info]]
+        members = [
+            make_targets(self.backend, data, info, "dtrain") for info in folds or [data.info]
+        ]
         if evals is not None:
             n_outputs = count_outputs(self.objective, members[0], self.is_custom)
             self.params = plan_fit(
@@ -95,6 +98,14 @@ class Trainer:
             vars(self.learner).clear()
             vars(self).clear()
             backend.release()
+
+    def flush(self) -> None:
+        """Bring every finished round into the models."""
+        self.learner.flush()
+
+    def training_margin(self) -> Array:
+        """Return the current (n_outputs, n_rows) of the training data."""
+        return self.margins(self.train)[0]
 
     def serves(self, data: DMatrix, params: Params) -> bool:
         """Whether this fit can go on with the given data and parameters."""
@@ -163,7 +174,10 @@ class Trainer:
             if custom is None:
                 self.objective.gradients(margin, targets, self.n_rounds, out)
             else:
-                self._take_gradients(custom(as_user_array(margin, self.given), self.given), out)
+                shown = as_user_array(margin, self.given)
+                with self.backend.calling_out():
+                    pair = custom(shown, self.given)
+                self._take_gradients(pair, out)
         self.learner.boost(self.gradients, self.n_rounds, learning_rate)
         self.n_rounds += 1
 
@@ -180,5 +194,5 @@ class Trainer:
 
 
 def as_user_array(values: Array, data: DMatrix) -> Array:
-    """Return a copy of (m, n_rows) as (n_rows,) or (n_rows, m), where the data came from."""
-    return data.table.home.to_device((values[0] if len(values) == 1 else values.T).copy())
+    """Return a copy of (m, n_rows) as a custom function gets it."""
+    return to_output(by_row(values).copy(), data.table.home)

@@ -18,6 +18,7 @@ from gpuboost.growth.methods import make_splitter
 from gpuboost.growth.sampling import Sampler
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Model
+from gpuboost.objectives import make_objective
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Params
 
@@ -57,7 +58,7 @@ class TreeLearner:
         self.backend = backend = train.targets[0].backend
         schema, n_outputs, data = models[0].schema, models[0].n_outputs, train.data
         mean_weight = _mean_weight(train.targets[0])
-        if params.objective.startswith("rank:"):  # These losses divide weights by their mean.
+        if make_objective(params).task == "ranking":  # These losses divide weights by their mean.
             mean_weight = 1.0
         rules = make_rules(backend, params, schema, n_outputs, mean_weight)
         if models[0].forest.n_trees and models[0].forest.leaf_size != rules.leaf_size:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.cuda.binning import WIDEST_WITH_COLUMNS, stride_for
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts, Page
@@ -69,16 +68,6 @@ class Binned:
         return self
 
 
-def code_bytes(is_gpu: bool, n_codes: np.ndarray, lean: bool = True) -> int:
-    """Return a row's bytes in a page, from each feature's number of codes."""
-    n_wide = int((n_codes > 256).sum())
-    if not is_gpu:
-        return len(n_codes) * (2 if n_wide else 1)
-    stride = stride_for(len(n_codes) - n_wide)
-    has_columns = not lean and stride <= WIDEST_WITH_COLUMNS
-    return stride + 2 * n_wide + has_columns * (len(n_codes) - n_wide)
-
-
 def is_lean(n_rows: int, page_rows: int = PAGE_ROWS) -> bool:
     """Whether a table is so long that its codes go without the copies that only add speed."""
     return n_rows > 2 * page_rows
@@ -112,7 +101,7 @@ def bin_table(backend: Backend, table: Table, cuts: Cuts, page_rows: int = 0) ->
 def store_table(backend: Backend, table: Table, cuts: Cuts, paging: Paging, cache: Cache) -> Binned:
     """Bin a table into pages that wait off the device."""
     n_rows, bins = table.shape[0], backend.make_bins(cuts)
-    row_bytes = code_bytes(backend.is_gpu, cuts.n_codes)
+    row_bytes = backend.code_bytes(cuts.n_codes)
     page_rows = min(max(paging.page_bytes // row_bytes, 1), PAGE_ROWS)
     pages = _fill_pages(backend, table, bins, page_rows, lean=True)
     stored = cache.store(backend, pages, n_rows * row_bytes)

@@ -11,29 +11,16 @@ from gpuboost.backends.hashing import Stream, derive, mix
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts
+from gpuboost.backends.thresholds import midpoints
 from gpuboost.collective import SOLO, Collective
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import DenseTable, Table, read_whole
-from gpuboost.model.float32 import snap_thresholds
 
 MAX_CATEGORIES = 65_000
 _SAMPLE_ROWS = 1 << 17
 _SORT_CELLS = 1 << 21  # Sampled values that are sorted at a time; each takes about 50 bytes.
 _WEIGHT_BITS = 30
 _CAP_ROUNDS = 5  # Each divides a heavy value's excess by the number of bins.
-
-
-def midpoints(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    """Return float64 thresholds in (below, above], in float32 where both neighbours are.
-
-    The others move to where a reader that rounds its input to float32 takes the same branch.
-    """
-    below, above = below.astype(np.float64), above.astype(np.float64)
-    with np.errstate(over="ignore", invalid="ignore"):
-        middle = below / 2 + above / 2
-        single = (below.astype(np.float32) == below) & (above.astype(np.float32) == above)
-        middle = np.where(single, middle.astype(np.float32), middle)
-    return snap_thresholds(below, np.where(middle > below, middle, above), above)
 
 
 def _same(xp: Any, values: Array) -> Array:

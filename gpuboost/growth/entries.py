@@ -47,7 +47,6 @@ class EntrySplitter:
             self.set_words, self._n_category_cells = cuts.set_words, cuts.n_cells
             self._category_bins = backend.make_bins(cuts)
         self._places = backend.xp.zeros(entries.n_rows, np.int32)  # Each row's node.
-        self._route, self._scan = backend.stage("entry_route"), backend.stage("entry_scan")
 
     def most_trees(self) -> int:
         return 1
@@ -60,8 +59,8 @@ class EntrySplitter:
     def search(self, trees: Trees, level: Level, allowed: Array | None, is_last: bool) -> None:
         backend = self.backend
         if level.depth:
-            self._route.route(backend, trees, self.entries, self._places)
-        grouped = self._scan.group(backend, trees, self.entries, self._places, level)
+            backend.route_entries(trees, self.entries, self._places)
+        grouped = backend.group_entries(trees, self.entries, self._places, level)
         if self.set_words:
             shape = 1, trees.rules.n_planes, self._n_category_cells, 2
             slots = backend.histogram_budget // (shape[1] * shape[2] * _CELL_BYTES)
@@ -70,10 +69,10 @@ class EntrySplitter:
                 built = trees.scratch("categories", (size, *shape), backend.histogram_dtype)
                 backend.clear(built)
                 histograms = Histograms(level, batch.start, built)
-                self._scan.sum_categories(backend, grouped, self._category_bins, histograms)
+                backend.sum_categories(grouped, self._category_bins, histograms)
                 backend.scan(trees, self._category_bins, histograms, allowed)
-        self._scan.scan(backend, grouped, allowed, self.local)
+        backend.scan_entries(grouped, allowed, self.local)
 
     def add_leaves(self, trees: Trees, records: Array, sources: Array, margin: Array) -> None:
-        self._route.route(self.backend, trees, self.entries, self._places)
-        self._route.add_leaves(self.backend, self._places, records, sources, margin)
+        self.backend.route_entries(trees, self.entries, self._places)
+        self.backend.add_placed_leaves(self._places, records, sources, margin)

@@ -56,9 +56,8 @@ class Grower:
             self._widest = [Level(0, 0, 1)]
             while len(self._widest) < max_depth:
                 self._widest.append(self._below(self._widest[-1]))
-        self._planned = self._widest if backend.is_gpu and splitter.replayable else None
+        self._planned = self._widest if backend.queues_work and splitter.replayable else None
         self._n_nodes = 0
-        self._has_run = False
         self._replay: Callable[[], object] | None = None
         capacity = self._below(self._planned[-1]).stop if self._planned else 3
         trees.reserve(backend.xp, capacity, splitter.set_words)
@@ -69,11 +68,10 @@ class Grower:
     def grow(self, features: np.ndarray | None, rate: float) -> Array:
         """Return the settled records of the new trees."""
         self.splitter.begin(self.trees, features, self._widest)
-        # The first run allocates every buffer, so that a recording can refer to them.
-        if self._planned and self._has_run and self._replay is None:
+        if self._planned and self._replay is None:
             self._replay = self.backend.record(self._grow_levels)
-        (self._replay or self._grow_levels)()
-        self._has_run = True
+        else:
+            (self._replay or self._grow_levels)()
         return self.backend.settle(self.trees, self._n_nodes, rate)
 
     def _grow_levels(self) -> None:

@@ -49,6 +49,11 @@ class HistogramSplitter:
     def begin(self, trees: Trees, features: np.ndarray | None, levels: list[Level] | None) -> None:
         self._max_nodes = levels[-1].stop if levels else 2**31 - 1
         self._is_batched = not levels or levels[-1].width > self._count_slots(trees.n_trees)
+        if levels and not self._is_batched:  # A recording would keep each outgrown buffer.
+            for level in levels[-2:]:
+                width = level.width // 2 if level is levels[-1] and level.depth else level.width
+                shape = width, trees.n_trees, *self._node_shape
+                trees.scratch(f"histograms {level.depth % 2}", shape, self.backend.histogram_dtype)
         if features is not None or self._columns is None:
             pages = self.data.pages
             one_page = isinstance(pages, list) and len(pages) == 1

@@ -2,7 +2,6 @@
 
 from gpuboost.backends.entries import Proposal
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.room import most_bytes
 from gpuboost.backends.state import Rules
 from gpuboost.data.binned import Binned
 from gpuboost.data.cuts import count_categories
@@ -21,7 +20,6 @@ _MOST_REBINNED_CODES = 8192  # Beyond this a histogram is mostly empty, and entr
 # An entry, its value, and the most that sorting or a level's lists add to them.
 _BYTES_AN_ENTRY = 48
 _BYTES_A_SPARSE_ENTRY = 72
-_GPU_BYTES_A_PLANE = 16
 
 
 def _check_size(backend: Backend, params: Params, rules: Rules, data: DMatrix, name: str) -> None:
@@ -29,11 +27,11 @@ def _check_size(backend: Backend, params: Params, rules: Rules, data: DMatrix, n
     n_entries, each = table.shape[0] * table.shape[1], _BYTES_AN_ENTRY
     if isinstance(table, SparseTable):
         n_entries, each = len(table.data) + table.shape[1], _BYTES_A_SPARSE_ENTRY
-    needed = n_entries * (each + backend.is_gpu * _GPU_BYTES_A_PLANE * rules.n_planes)
+    needed = n_entries * (each + backend.footprint.entry_in_plane * rules.n_planes)
     remedy = "Use fewer rows or columns."
     if params.tree_method != "hist":
         remedy = "Use tree_method='hist', which takes a byte or two for each value."
-    room = min(most_bytes(backend), params.memory_limit or 2**63)
+    room = min(backend.free_bytes(needed), params.memory_limit or 2**63)
     if needed > room:
         raise MemoryError(
             f"{name} needs {needed:,} bytes to sort {n_entries:,} values, but {backend.name} has "

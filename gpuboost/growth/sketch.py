@@ -9,8 +9,9 @@ from gpuboost.backends.entries import Entries, Proposal, ranges
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts, Trees
+from gpuboost.backends.thresholds import midpoints
 from gpuboost.collective import SOLO
-from gpuboost.data.cuts import midpoints, quantile_places, sample_masses
+from gpuboost.data.cuts import quantile_places, sample_masses
 
 _MASS_BITS = 31  # Fewer than 2^31 entries then add up within an int64.
 _CAP_ROUNDS = 5  # Each multiplies a heavy row's excess by ε.

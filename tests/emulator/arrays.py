@@ -14,27 +14,29 @@ class Device:
         self.id = index
 
     def __enter__(self):
+        self._before = state.thread.device or 0
+        state.set_device(self.id)
         return self
 
     def __exit__(self, *error):
-        pass
-
-    def synchronize(self):
-        state.wait()
+        state.set_device(self._before)
 
 
 class MemoryPointer:
-    def __init__(self, ptr):
-        self.ptr = ptr
+    def __init__(self, ptr, mem):
+        self.ptr, self.mem = ptr, mem
 
     def __add__(self, offset):
-        return MemoryPointer(self.ptr + offset)
+        return MemoryPointer(self.ptr + offset, self.mem)
 
     def memset_async(self, value, size, stream=None):
         state.run(lambda: ctypes.memset(self.ptr, value, size))
 
     def copy_from_host_async(self, mem, size, stream=None):
         state.run(lambda: ctypes.memmove(self.ptr, mem, size))
+
+    def copy_from_device_async(self, src, size, stream=None):
+        self.copy_from_host_async(src.ptr, size)
 
 
 def unwrap(value):
@@ -105,7 +107,7 @@ class ndarray:
 
     @property
     def data(self):
-        return MemoryPointer(self.host.ctypes.data)
+        return MemoryPointer(self.host.ctypes.data, self.host)
 
     @property
     def T(self):

@@ -1,5 +1,6 @@
 """The part of CuPy's interface that gpuboost may use. A test holds its names against CuPy's."""
 
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -64,15 +65,19 @@ class Graph:
         self._steps = steps
 
     def launch(self):
+        state.launches["(graph)"] += 1
         for step in self._steps:
             step()
 
 
-class Stream(arrays.Device):
+class Stream:
     """Work runs at once, so there is nothing to order."""
 
     def __init__(self, non_blocking=False):
         self.ptr = 0
+
+    def synchronize(self):
+        state.wait()
 
     def record(self):
         return Event()
@@ -85,6 +90,8 @@ class Stream(arrays.Device):
 
     def end_capture(self):
         steps, state.recording = state.recording, None
+        if state.breaks_captures:
+            raise CUDARuntimeError("cudaErrorStreamCaptureInvalidated")
         return Graph(steps)
 
 
@@ -101,7 +108,9 @@ def _count_devices():
 def _properties(index):
     return {
         "name": b"Emulated GPU",
-        "uuid": bytes([index + 1] * 16),
+        "uuid": bytes([index + 1, 0] * 8).partition(b"\0")[0],  # As CuPy cuts it.
+        "l2CacheSize": 16 << 10,
+        "sharedMemPerBlockOptin": 64 << 10,
         "major": 7,
         "minor": 5,
         "multiProcessorCount": 1,
@@ -109,25 +118,61 @@ def _properties(index):
     }
 
 
+class MemoryPool:
+    """Emulated arrays are freed at once, so a pool holds nothing."""
+
+    def malloc(self, size):
+        return empty(size, np.uint8).data
+
+    def free_all_blocks(self):
+        state.peak_bytes = state.used_bytes if state.peak_is_pooled else state.peak_bytes
+
+    def free_bytes(self):
+        return state.peak_bytes - state.used_bytes if state.peak_is_pooled else 0
+
+    def used_bytes(self):
+        return state.used_bytes
+
+    def get_limit(self):
+        return state.pool_limit
+
+
+_default_pool = MemoryPool()
+
+
 def get_default_memory_pool():
-    return SimpleNamespace(
-        free_all_blocks=lambda: None,
-        free_bytes=lambda: 0,
-        used_bytes=lambda: state.used_bytes,
-        total_bytes=lambda: state.used_bytes,
-    )
+    return _default_pool
+
+
+@contextmanager
+def _using_allocator(allocator):
+    before, state.thread.allocator = state.thread.allocator, allocator
+    try:
+        yield
+    finally:
+        state.thread.allocator = before
 
 
 cuda = SimpleNamespace(
     Device=arrays.Device,
     Stream=Stream,
     get_current_stream=Stream,
+    MemoryPool=MemoryPool,
+    get_allocator=lambda: state.thread.allocator or _default_pool.malloc,
+    using_allocator=_using_allocator,
     PinnedMemory=bytearray,
     PinnedMemoryPointer=lambda memory, offset: memory,
     memory=SimpleNamespace(OutOfMemoryError=memory.OutOfMemoryError),
+    driver=SimpleNamespace(
+        CUDADriverError=CUDARuntimeError, ctxGetCurrent=lambda: state.thread.device is not None
+    ),
     runtime=SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
         getDeviceCount=_count_devices,
+        getDevice=lambda: state.thread.device or 0,
+        setDevice=state.set_device,
+        deviceSynchronize=state.wait,
+        deviceGetPCIBusId=lambda index: f"0000:{index + 0x1A:02x}:00.0",
         getDeviceProperties=_properties,
         memGetInfo=lambda: (state.total_bytes - state.used_bytes, state.total_bytes),
     ),

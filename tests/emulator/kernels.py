@@ -60,13 +60,14 @@ def _shared_memory(size, reverse):
 
 class RawKernel:
     max_dynamic_shared_size_bytes = DEFAULT_SHARED_BYTES
+    shared_size_bytes = 0
 
     def __init__(self, library, name):
         self.name, self._run, sizes = name, library[f"launch_{name}"], library[f"sizes_{name}"]
         self._run.restype, sizes.restype = ctypes.c_char_p, ctypes.POINTER(ctypes.c_int)
         self._sizes = list(itertools.takewhile(bool, sizes()))
 
-    def __call__(self, grid, block, args, shared_mem=0):
+    def __call__(self, grid, block, args, shared_mem=0, stream=None):
         if not all(isinstance(arg, np.generic | np.ndarray) for arg in args):
             raise TypeError(f"{self.name}: every argument needs an explicit type")
         values = [np.array(arg) for arg in args]  # Copies: a graph freezes its arguments.

@@ -4,12 +4,22 @@ import threading
 from collections import Counter
 
 
+class Thread(threading.local):
+    device = None  # Until the thread has a context.
+    allocator = None
+
+
 class State:
     def __init__(self):
         self.n_devices = 0
         self.total_bytes = 16 << 30
         self.used_bytes = 0
         self.peak_bytes = 0
+        self.peak_is_pooled = False  # Pools keep freed memory, up to the peak, until emptied.
+        self.pool_limit = 0
+        self.contexts = set()  # The devices that have been made current.
+        self.breaks_captures = False  # As another thread's wait for the whole device does.
+        self.thread = Thread()
         self.reverse = False  # Run blocks, warps and lanes last to first.
         self.waits = 0  # Times that the host waited for the device.
         self.downloaded_bytes = 0
@@ -25,6 +35,10 @@ class State:
     @recording.setter
     def recording(self, steps):
         self._local.recording = steps
+
+    def set_device(self, index):
+        self.contexts.add(index)
+        self.thread.device = index
 
     def run(self, step):
         if self.recording is None:

@@ -20,8 +20,8 @@ def _import_runtime() -> Any:
     except ImportError as error:
         cause = "is not installed" if error.name == "cupy" else f"does not load ({error})"
         return (
-            f"CuPy {cause}. Install cupy-cuda13x[ctk] for NVIDIA driver 580 or newer, or else "
-            "cupy-cuda12x[ctk]; the extras cuda13 and cuda12 do that."
+            f"CuPy {cause}. Install gpuboost with its cuda13 extra for NVIDIA driver 580 or newer, "
+            "or else with cuda12."
         )
 
 
@@ -49,7 +49,7 @@ def _freest(count: int) -> int:
         return 0
     from gpuboost.backends.cuda.nvml import freest_device
 
-    return freest_device([load_runtime().properties(index)["uuid"] for index in range(count)])
+    return freest_device([load_runtime().bus_id(index) for index in range(count)])
 
 
 @cache

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -14,17 +14,26 @@ from gpuboost.backends.cuda import (
     binning,
     choose_features,
     commit,
+    entry_route,
+    entry_scan,
     exact_sum,
     formulas,
     histogram,
+    linear,
+    ordering,
+    paging,
+    partial_sums,
     plant,
     predict,
+    ranking,
     route,
     sample_rows,
     scan,
+    shap,
 )
 from gpuboost.backends.cuda.launcher import Launcher
 from gpuboost.backends.packing import PackedForest
+from gpuboost.backends.shap_forest import ShapForest
 from gpuboost.backends.state import Array
 
 if TYPE_CHECKING:
@@ -35,6 +44,9 @@ class CudaBackend(Launcher):
     """Implements `Backend`."""
 
     is_gpu = True
+    queues_work = True
+    keeps_codes = False
+    footprint = binning.FOOTPRINT
     histogram_dtype: Any = np.int64
     # The same on every GPU, since workers must divide a level into the same batches.
     histogram_budget = 1 << 30
@@ -43,30 +55,61 @@ class CudaBackend(Launcher):
     def __init__(self, device: Device, xp: Any) -> None:
         super().__init__(device, xp)
         self.name = f"cuda:{device.index}"
+        self.description = device.model_name
+        self.bus_id: str | None = device.bus_id
 
     @contextmanager
     def activate(self, n_threads: int = 0) -> Iterator[None]:
         with CPU.activate(n_threads), self.device.activate():
             yield
 
+    def calling_out(self) -> AbstractContextManager[None]:
+        return self.device.calling_out()
+
+    def wait(self) -> None:
+        self.device.wait()
+
     def to_host(self, array: Array) -> np.ndarray:
         return CPU.to_host(array)
 
-    def clear(self, array: Array) -> None:
-        self.device.clear(array)
+    def free_bytes(self, wanted: int = 0) -> int:
+        return self.device.pools.free_bytes(wanted)
 
     def release(self) -> None:
         self.device.release()
 
-    def record(self, work: Callable[[], object]) -> Callable[[], object]:
-        return self.device.capture(work)
+    def row_ids(self, indptr: Array, n_entries: int) -> Array:
+        # CuPy's repeat takes its counts from the host.
+        return self.xp.searchsorted(indptr[1:], self.xp.arange(n_entries), side="right")
 
     def stage(self, name: str) -> Any:
         return import_module(f"{__package__}.{name}")
 
+    def make_explainer(self, forest: ShapForest) -> shap.Explainer:
+        return shap.Explainer(self, forest)
+
     def make_predictor(self, forest: PackedForest) -> predict.Predictor:
         return predict.Predictor(self, forest)
 
+    order_rows = ordering.order_rows
+    sort_outputs = ordering.sort_outputs
+    curve_steps = ordering.curve_steps
+    sum_groups = partial_sums.sum_groups
+    running_sum = partial_sums.running_sum
+    sum_pairs = ranking.sum_pairs
+    descend = linear.descend
+    add_dense = linear.add_dense
+    add_sparse = linear.add_sparse
+    route_entries = entry_route.route
+    add_placed_leaves = entry_route.add_leaves
+    group_entries = entry_scan.group
+    sum_categories = entry_scan.sum_categories
+    scan_entries = entry_scan.scan
+    can_pin = paging.can_pin
+    pin_page = paging.pin_page
+    hold_pages = paging.hold_pages
+    stream_pages = paging.stream_pages
+    code_bytes = staticmethod(binning.code_bytes)
     map_rows = formulas.map_rows
     map_gradients = formulas.map_gradients
     make_bins = binning.make_bins

@@ -7,12 +7,16 @@ import numpy as np
 from gpuboost.backends.cuda.launcher import THREADS, Launcher
 from gpuboost.backends.cuda.source import Struct
 from gpuboost.backends.packing import as_thresholds
+from gpuboost.backends.protocol import Footprint
 from gpuboost.backends.state import Array, Cuts, Page
 
 TILE = 32
 _WINDOW_CELLS = 8192  # As in kernels/histogram.cu.
 # Routing from rows costs a sector of each, which is little beside the histograms of a wider table.
-WIDEST_WITH_COLUMNS = 128
+_WIDEST_WITH_COLUMNS = 128
+FOOTPRINT = Footprint(
+    is_host=False, row_in_tree=4, listed_row=12, entry_in_plane=16, feature=1024, fixed=48 << 10
+)
 
 
 def stride_for(n_lanes: int) -> int:
@@ -84,8 +88,15 @@ def make_bins(gpu: Launcher, cuts: Cuts) -> Bins:
     return Bins(gpu, cuts)
 
 
+def code_bytes(n_codes: np.ndarray, lean: bool = True) -> int:
+    n_wide = int((n_codes > 256).sum())
+    stride = stride_for(len(n_codes) - n_wide)
+    has_columns = not lean and stride <= _WIDEST_WITH_COLUMNS
+    return stride + 2 * n_wide + has_columns * (len(n_codes) - n_wide)
+
+
 def new_page(gpu: Launcher, bins: Bins, first_row: int, n_rows: int, lean: bool = False) -> Page:
-    n_columns = 0 if lean or bins.stride > WIDEST_WITH_COLUMNS else len(bins.narrow)
+    n_columns = 0 if lean or bins.stride > _WIDEST_WITH_COLUMNS else len(bins.narrow)
     arrays = (
         gpu.xp.empty((n_rows, bins.stride), np.uint8),
         gpu.xp.empty((n_columns, n_rows), np.uint8),

@@ -26,7 +26,7 @@ def group(gpu: Launcher, trees: Trees, entries: Entries, places: Array, level: L
     n_blocks = max(gpu.blocks_for(n_entries), 1)
     n_chunks, n_segments = n_blocks * THREADS // 32, min(n_entries, level.width * len(entries.rest))
     tops = scratch("tops", (level.width, 2), np.uint64)
-    gpu.device.clear(tops)
+    gpu.clear(tops)
     runs = Struct(
         "entry_scan",
         "Runs",

@@ -1,7 +1,5 @@
 """Launches kernels/exact_sum.cu."""
 
-import numpy as np
-
 from gpuboost.backends.cuda.launcher import THREADS, Launcher
 from gpuboost.backends.state import Array
 from gpuboost.collective import Collective
@@ -11,7 +9,7 @@ _TERMS_A_THREAD = 8  # At least; each warp ends with atomics on the same two wor
 
 def exact_sum(gpu: Launcher, values: Array, collective: Collective) -> Array:
     (m, n), values = values.shape, gpu.to_device(values)
-    words, totals = gpu.xp.zeros(3 * m, np.int64), gpu.xp.empty(m)
+    words, totals = gpu.zeros(3 * m), gpu.xp.empty(m)
     peaks, limbs = words[:m], words[m:]
     grid = gpu.blocks_for(-(-n // _TERMS_A_THREAD), m), min(m, 65535)
     gpu.launch("exact_sum.find_peaks", grid, THREADS, values, m, n, peaks)

@@ -40,7 +40,7 @@ def _apply(gpu: Launcher, formula: Callable[..., Any], args: tuple[Any, ...], ou
             outputs, rows = (1, *arg.shape)[-2:]
             kinds.append(_INPUTS[arg.dtype, outputs > 1])
             row_step = 0 if rows == 1 else arg.strides[-1] // arg.itemsize
-            values += arg.data.ptr, row_step, arg.strides[0] // arg.itemsize
+            values += arg.data, row_step, arg.strides[0] // arg.itemsize
             if outputs != 1 != n_outputs != outputs or rows != 1 != n_rows != rows:
                 raise ValueError(
                     f"Shape {arg.shape} does not broadcast with {(n_outputs, n_rows)}."

@@ -2,20 +2,42 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from gpuboost.backends import CPU
 from gpuboost.backends.cuda.source import Struct, argument_packers, read_source
 from gpuboost.backends.gain import least_hessian
-from gpuboost.backends.state import Level, Trees
+from gpuboost.backends.state import Array, Level, Trees
 
 if TYPE_CHECKING:
-    from gpuboost.backends.cuda.runtime import Device
+    from gpuboost.backends.cuda.runtime import Device, Step
 
 THREADS = 256
 _BLOCKS_A_MULTIPROCESSOR = 8
 _HOST_ONLY = ("rules", "scratch", "cache", "is_sampled")
+
+
+class _Recording(threading.local):
+    steps: list[Step] | None = None
+    arguments: list[Any]
+
+
+class _Replay:
+    """Launches to repeat. It holds their arguments, so that none of their memory is reused."""
+
+    def __init__(self, device: Device, steps: list[Step], arguments: list[Any]) -> None:
+        self._device, self._steps, self._arguments = device, steps, arguments
+        self._launch: Callable[[], object] | None = None
+
+    def __call__(self) -> None:
+        if self._launch is None:
+            self._launch = self._device.capture(self._steps)
+        self._launch()
 
 
 class Launcher:
@@ -23,7 +45,8 @@ class Launcher:
 
     def __init__(self, device: Device, xp: Any) -> None:
         self.device, self.xp = device, xp
-        self._kernels: dict[str, tuple[Callable[..., None], list[Callable[[Any], Any]]]] = {}
+        self._kernels: dict[str, tuple[Step, list[Callable[[Any], Any]]]] = {}
+        self._recording = _Recording()
 
     def launch(
         self,
@@ -42,7 +65,32 @@ class Launcher:
         run, packers = self._kernels[kernel]
         if 0 not in grid:
             packed = tuple([pack(arg) for pack, arg in zip(packers, args, strict=True)])
-            run(grid, block, packed, shared)
+            self._queue(partial(run, grid, (block,), packed, shared_mem=shared), args)
+
+    def clear(self, array: Array) -> None:
+        if array.size:
+            self._queue(partial(array.data.memset_async, 0, array.nbytes), array)
+
+    def zeros(self, size: int) -> Array:
+        """Return int64 zeros, which a replay clears again."""
+        array = self.xp.empty(size, np.int64)
+        self.clear(array)
+        return array
+
+    def _queue(self, step: Step, arguments: Any) -> None:
+        step(stream=None)
+        if self._recording.steps is not None:
+            self._recording.steps.append(step)
+            self._recording.arguments.append(arguments)
+
+    def record(self, work: Callable[[], object]) -> Callable[[], object]:
+        recording = self._recording
+        recording.steps, recording.arguments = [], []
+        try:
+            work()
+            return _Replay(self.device, recording.steps, recording.arguments)
+        finally:
+            recording.steps, recording.arguments = None, []
 
     def blocks_for(self, n_items: int, n_grids: int = 1) -> int:
         """Return the blocks of THREADS that fill the GPU, shared by `n_grids` strided loops."""
@@ -50,12 +98,10 @@ class Launcher:
         return min(-(-n_items // THREADS), -(-filling // max(n_grids, 1)))
 
     def to_device(self, array: Any) -> Any:
-        if not hasattr(array, "__cuda_array_interface__"):
-            return self.device.upload(array)
+        if not isinstance(array, self.xp.ndarray):
+            return self.device.uploader.upload(array)
         if array.device.id != self.device.index:
-            with array.device:
-                array = array.get()
-            return self.device.upload(array)
+            return self.device.uploader.upload(CPU.to_host(array))
         return array if array.flags.c_contiguous else self.xp.ascontiguousarray(array)
 
 

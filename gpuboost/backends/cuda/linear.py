@@ -23,7 +23,7 @@ def descend(
     columns, (n_outputs, n_columns) = descent.columns, descent.weights.shape
     n_visits = len(sweep.order)
     peaks, totals = sums = scratch("sums", (2, n_visits, n_outputs, 2), np.int64)
-    gpu.device.clear(sums)
+    gpu.clear(sums)
     steps = scratch("steps", (n_outputs, n_visits), np.float64)
     job = Struct(
         "linear",
@@ -65,7 +65,7 @@ def add_sparse(
         (gpu.blocks_for(n_rows, n_outputs), min(n_outputs, _MOST_GRID_ROWS)),
         THREADS,
         *(weights, weights.shape[1] - 1, n_outputs, indptr, indices, data, data.itemsize == 8),
-        *(n_rows, margin.data.ptr, margin.strides[0] // 8),
+        *(n_rows, margin.data, margin.strides[0] // 8),
     )
 
 

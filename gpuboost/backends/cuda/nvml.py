@@ -1,5 +1,6 @@
 """What NVIDIA's management library says about the GPUs, without starting CUDA on any of them."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from gpuboost.backends import DeviceError
 class Gpu:
     name: str
     uuid: str
+    bus_id: str
     capability: tuple[int, int] | None
     total_bytes: int | None  # None where the GPU shares the host's memory, or is partitioned.
     free_bytes: int | None
@@ -55,7 +57,7 @@ def _describe(handle: Any) -> Gpu:
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
         total, free = memory.total, memory.free
     name, identity = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle)
-    return Gpu(name, identity, capability, total, free)
+    return Gpu(name, identity, pynvml.nvmlDeviceGetPciInfo(handle).busId, capability, total, free)
 
 
 def survey() -> Survey:
@@ -69,22 +71,30 @@ def survey() -> Survey:
         return Survey(pynvml.nvmlSystemGetDriverVersion(), (cuda // 1000, cuda % 1000 // 10), gpus)
 
 
+def _address(bus_id: str) -> list[int]:
+    """NVML and CUDA spell "domain:bus:device.function" with different padding and case."""
+    return [int(part, 16) for part in re.split("[:.]", bus_id)]
+
+
 def uuid_text(raw: bytes) -> str:
-    """Spell CUDA's 16 bytes as NVML does."""
     return f"GPU-{uuid.UUID(bytes=raw[:16].ljust(16, bytes(1)))}"
 
 
-def freest_device(uuids: list[bytes]) -> int:
-    """Return the position in `uuids` of the usable GPU with most free memory, or 0 if unknown."""
+def find_gpu(gpus: list[Gpu], bus_id: str) -> Gpu | None:
+    return next((gpu for gpu in gpus if _address(gpu.bus_id) == _address(bus_id)), None)
+
+
+def freest_device(bus_ids: list[str]) -> int:
+    """Return the position of the usable GPU with most free memory, or 0 if that is unknown."""
     try:
-        gpus = {gpu.uuid: gpu for gpu in survey().gpus}
+        gpus = survey().gpus
     except DeviceError:
         return 0
 
     def merit(position: int) -> tuple[bool, int]:
-        gpu = gpus.get(uuid_text(uuids[position]))
+        gpu = find_gpu(gpus, bus_ids[position])
         if gpu is None:
             return True, -1
         return (gpu.capability or (7, 5)) >= (7, 5), gpu.free_bytes or 0
 
-    return max(range(len(uuids)), key=merit)
+    return max(range(len(bus_ids)), key=merit)

@@ -1,7 +1,5 @@
 """Launches kernels/partial_sums.cu."""
 
-import numpy as np
-
 from gpuboost.backends.cuda.launcher import THREADS, Launcher
 from gpuboost.backends.numpy.partial_sums import CHUNK
 from gpuboost.backends.state import Array
@@ -11,7 +9,7 @@ from gpuboost.collective import Collective
 def sum_groups(
     gpu: Launcher, values: Array, group: Array, n_groups: int, collective: Collective
 ) -> Array:
-    words, totals = gpu.xp.zeros(3 * n_groups, np.int64), gpu.xp.empty(n_groups)
+    words, totals = gpu.zeros(3 * n_groups), gpu.xp.empty(n_groups)
     peaks, limbs = words[:n_groups], words[n_groups:]
     grid, rows = (gpu.blocks_for(len(values)),), (values, group, len(values))
     gpu.launch("partial_sums.find_group_peaks", grid, THREADS, *rows, peaks)

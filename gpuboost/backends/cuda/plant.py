@@ -15,7 +15,7 @@ def plant(gpu: Launcher, trees: Trees, collective: Collective) -> None:
     totals = trees.scratch("totals", (n_trees, n_planes, 2), np.int64)
     struct = trees_struct(trees)
     grid = gpu.blocks_for(-(-n_rows // _ROWS_A_THREAD), n_trees * n_planes), n_planes, n_trees
-    gpu.device.clear(counts)
+    gpu.clear(counts)
     gpu.launch("plant.count_exponents", grid, THREADS, struct, counts)
     collective.sum(counts)
     gpu.launch("plant.choose_units", (n_trees,), 64, struct, counts, totals)

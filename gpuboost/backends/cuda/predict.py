@@ -62,7 +62,7 @@ class Predictor:
             "predict",
             "Rows",
             values=values,
-            margin=None if margin is None else margin.data.ptr,
+            margin=None if margin is None else margin.data,
             leaves=leaves,
             margin_stride=0 if margin is None else margin.strides[0] // margin.itemsize,
             n_rows=len(values),

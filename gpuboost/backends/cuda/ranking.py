@@ -19,7 +19,7 @@ def sum_pairs(
     key: np.uint64,
 ) -> tuple[Array, Array]:
     n_rows = len(margin)
-    words = gpu.xp.zeros(2 * n_rows + queries.count, np.int64)
+    words = gpu.zeros(2 * n_rows + queries.count)
     sums, pulls = words[: 2 * n_rows].reshape(2, n_rows), words[2 * n_rows :]
     ranking = Struct(
         "ranking",

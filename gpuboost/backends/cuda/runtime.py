@@ -1,32 +1,30 @@
 """The CUDA runtime: the only module that imports CuPy.
 
-Work goes on the caller's current stream, so it is ordered with the caller's own CuPy code.
+Work goes on the caller's current stream, so it is ordered with the caller's own CuPy code. It is
+all done before control goes back to the caller, who may then use any stream and free any argument.
 """
 
-import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
 import cupy
-import numpy as np
 
 from gpuboost.backends import DeviceError
+from gpuboost.backends.cuda.pools import Pools
 from gpuboost.backends.cuda.source import COMPILE_OPTIONS
+from gpuboost.backends.cuda.uploads import Uploader
 from gpuboost.backends.state import Array
 
 xp = cupy
+Step = Callable[..., object]  # A launch or a clear with all its arguments but `stream`.
 
-_DEFAULT_SHARED_BYTES = 48 << 10
-# A prototype on an H100 uploaded 39 GB/s this way, and 2 to 8 GB/s with cupy.asarray.
-_UPLOAD_THREADS = 8
-_STAGING_BYTES = 4 << 20
+_CUDA_ERRORS = cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
 # Waiting for the whole device, or freeing memory, breaks a capture in any thread.
 _capture_lock = threading.RLock()
 _started_in: list[int] = []  # The process in which CUDA was first used.
@@ -62,29 +60,45 @@ def properties(index: int) -> dict[str, Any]:
     return cupy.cuda.runtime.getDeviceProperties(index)
 
 
+def bus_id(index: int) -> str:
+    """Return the device's place on the PCI bus. CuPy cuts its UUID short at a zero byte."""
+    return cupy.cuda.runtime.deviceGetPCIBusId(index)
+
+
+@contextmanager
+def selected(index: int) -> Iterator[None]:
+    """Make a device current. Going back to one that was never in use would open a context on it."""
+    runtime = cupy.cuda.runtime
+    before = runtime.getDevice() if cupy.cuda.driver.ctxGetCurrent() else None
+    if before != index:
+        runtime.setDevice(index)
+    try:
+        yield
+    finally:
+        if before not in (None, index):
+            runtime.setDevice(before)
+
+
 def adopt(data: Any) -> Array:
     _refuse_forked_child()
     _started_in[:] = [os.getpid()]
     if isinstance(data, cupy.ndarray):
         array = data
+    elif hasattr(data, "__dlpack__"):
+        with selected(data.__dlpack_device__()[1]):
+            # PyTorch exports no graph.
+            array = cupy.from_dlpack(data.detach() if hasattr(data, "detach") else data)
     else:
-        data = data.detach() if hasattr(data, "detach") else data  # PyTorch exports no graph.
-        array = cupy.from_dlpack(data) if hasattr(data, "__dlpack__") else cupy.asarray(data)
+        array = cupy.asarray(data)
     # The exchange protocols name only the producer's current stream, not the one that wrote.
-    with _capture_lock:
-        array.device.synchronize()
+    with _capture_lock, selected(array.device.id):
+        cupy.cuda.runtime.deviceSynchronize()
     return array
 
 
-def _pieces(array: np.ndarray, offset: int) -> Iterator[tuple[np.ndarray, int]]:
-    """Yield parts that fit a staging buffer, each with its byte offset in C order."""
-    row_bytes = array.nbytes // len(array)
-    step = _STAGING_BYTES // row_bytes
-    for row in range(0, len(array), max(step, 1)):
-        if step:
-            yield array[row : row + step], offset + row * row_bytes
-        else:
-            yield from _pieces(array[row], offset + row * row_bytes)
+class _ThreadState(threading.local):
+    is_active = False
+    callers_allocator: Any = None
 
 
 class Device:
@@ -97,131 +111,87 @@ class Device:
                 f"GPU {index} has compute capability {found['major']}.{found['minor']}, "
                 "and the kernels need 7.5 or newer."
             )
-        self.index = index
+        self.index, self.bus_id = index, bus_id(index)
+        self.model_name: str = found["name"].decode()
         self.n_multiprocessors: int = found["multiProcessorCount"]
-        self._staging: list[tuple[Any, np.ndarray]] = []
-        self._upload_lock = threading.Lock()
-        self._upload_threads = ThreadPoolExecutor(_UPLOAD_THREADS, "gpuboost-upload")
-        self._copy_stream: Any = None
+        self.cache_bytes: int = found["l2CacheSize"]
+        self.shared_bytes: int = found["sharedMemPerBlockOptin"]
+        self.pools, self.uploader = Pools(cupy, found["totalGlobalMem"]), Uploader(cupy, index)
+        self._thread = _ThreadState()
         self._is_capturing = False
 
     @contextmanager
     def activate(self) -> Iterator[None]:
         _refuse_forked_child()
-        with cupy.cuda.Device(self.index):
-            try:
+        thread = self._thread
+        with selected(self.index):
+            if thread.is_active:
                 yield
-            except cupy.cuda.memory.OutOfMemoryError as error:
-                raise MemoryError(
-                    f"GPU {self.index} has {self.free_bytes():,} bytes free. {error} "
-                    "Set memory_limit so that bins are paged, lower max_depth or max_bin, "
-                    "or use device='cpu'."
-                ) from None
+                return
+            thread.is_active, thread.callers_allocator = True, cupy.cuda.get_allocator()
+            try:
+                with cupy.cuda.using_allocator(self.pools.allocator()):
+                    yield
+            except BaseException as error:
+                with suppress(*_CUDA_ERRORS):  # The first error is the one to report.
+                    self.wait()
+                if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
+                    raise MemoryError(
+                        f"GPU {self.index} has {self.pools.free_bytes(0):,} bytes free. {error} "
+                        "Set memory_limit so that bins are paged, lower max_depth or max_bin, "
+                        "or use device='cpu'."
+                    ) from None
+                raise
+            finally:
+                thread.is_active = False
+            self.wait()
 
-    def free_bytes(self) -> int:
-        """What arrays could still take: the device's free memory and the pool's."""
-        return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+    @contextmanager
+    def calling_out(self) -> Iterator[None]:
+        self.wait()
+        thread = self._thread
+        was_active, allocator = thread.is_active, thread.callers_allocator
+        thread.is_active = False
+        try:
+            with cupy.cuda.using_allocator(allocator if was_active else cupy.cuda.get_allocator()):
+                yield
+        finally:
+            thread.is_active, thread.callers_allocator = was_active, allocator
+
+    def wait(self) -> None:
+        cupy.cuda.get_current_stream(self.index).synchronize()
 
     def release(self) -> None:
         with _capture_lock:
             if not self._is_capturing:  # The garbage collector may call from inside a capture.
-                cupy.get_default_memory_pool().free_all_blocks()
+                self.pools.trim()
 
-    def synchronize(self) -> None:
-        cupy.cuda.get_current_stream().synchronize()
-
-    def load(self, source: str, name: str) -> Callable[..., None]:
-        """Compile a kernel, or take it from the cache. Return launch(grid, block, args, shared)."""
+    def load(self, source: str, name: str) -> Step:
+        """Compile a kernel, or take it from the cache."""
         kernel = _module(source, self.index).get_function(name)
-        allowed = _DEFAULT_SHARED_BYTES // 2  # Static shared memory counts against the default too.
+        # The limit belongs to the kernel, not to a launch, so it is set once for all threads.
+        kernel.max_dynamic_shared_size_bytes = self.shared_bytes - kernel.shared_size_bytes
+        return kernel
 
-        def launch(grid: tuple[int, ...], block: int, args: tuple[Any, ...], shared: int) -> None:
-            nonlocal allowed
-            if shared > allowed:
-                kernel.max_dynamic_shared_size_bytes = allowed = shared
-            kernel(grid, (block,), args, shared_mem=shared)
-
-        return launch
-
-    def clear(self, array: Array) -> None:
-        if array.size:
-            array.data.memset_async(0, array.nbytes, cupy.cuda.get_current_stream())
-
-    def capture(self, work: Callable[[], object]) -> Callable[[], object]:
-        """Record the launches of `work` as a graph, without running them."""
+    def capture(self, steps: Sequence[Step]) -> Callable[[], object]:
+        """Return a function that queues all the steps: as one graph, if they can be captured."""
         stream = cupy.cuda.Stream(non_blocking=True)  # The default stream cannot be captured.
-        with _capture_lock, stream:
+        with _capture_lock, suppress(*_CUDA_ERRORS):  # Another library's thread may break it.
             self._is_capturing = True
             try:
                 stream.begin_capture()
-                work()
+                _queue(steps, stream)
             finally:
                 self._is_capturing = False
                 graph = stream.end_capture()
-        return graph.launch
+            return graph.launch
+        return partial(_queue, steps)
 
-    def upload(self, array: np.ndarray) -> Array:
-        """Return a C-contiguous copy of a host array with any strides."""
-        if array.nbytes < _STAGING_BYTES:
-            return cupy.asarray(array, order="C")
-        if (
-            array.ndim == 2
-            and abs(array.strides[0]) < abs(array.strides[1])
-            and min(array.shape) > 1
-        ):
-            return cupy.ascontiguousarray(self.upload(array.T).T)  # The GPU transposes faster.
-        target = cupy.empty(array.shape, array.dtype)
-        self.copy_in(target, array, self.mark())  # Queued work may still use the target's memory.
-        return target
 
-    def mark(self) -> Any:
-        """Return an event that passes once the work queued so far is done."""
-        return cupy.cuda.get_current_stream().record()
-
-    def copy_in(
-        self, target: Array, source: np.ndarray, is_free: Any, is_pinned: bool = False
-    ) -> None:
-        """Copy from the host once the event `is_free` has passed, beside the work queued since.
-
-        Later work sees the copy. A pinned source is contiguous, and the host does not wait for it.
-        """
-        if not source.size:
-            return
-        if not is_pinned:
-            self._copy_through_staging(target, source, is_free)
-            return
-        if self._copy_stream is None:
-            self._copy_stream = cupy.cuda.Stream(non_blocking=True)
-        stream = self._copy_stream
-        stream.wait_event(is_free)
-        target.data.copy_from_host_async(source.ctypes.data, source.nbytes, stream)
-        cupy.cuda.get_current_stream().wait_event(stream.record())
-
-    def _copy_through_staging(self, target: Array, array: np.ndarray, is_free: Any) -> None:
-        pieces = iter(list(_pieces(array, 0)))
-
-        def copy_pieces(staging: tuple[Any, np.ndarray]) -> None:
-            stream, buffer = staging
-            with cupy.cuda.Device(self.index):
-                stream.wait_event(is_free)
-                for piece, offset in pieces:
-                    np.copyto(buffer[: piece.nbytes].view(piece.dtype).reshape(piece.shape), piece)
-                    (target.data + offset).copy_from_host_async(
-                        buffer.ctypes.data, piece.nbytes, stream
-                    )
-                    stream.synchronize()
-
-        with self._upload_lock:
-            while len(self._staging) < _UPLOAD_THREADS:
-                stream = cupy.cuda.Stream(non_blocking=True)
-                self._staging.append((stream, self.pinned((_STAGING_BYTES,), np.uint8)))
-            list(self._upload_threads.map(copy_pieces, self._staging))
-
-    def pinned(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        """Return page-locked host memory of exactly this size, which is freed with the array."""
-        count = math.prod(shape)
-        memory = cupy.cuda.PinnedMemory(max(count * np.dtype(dtype).itemsize, 1))
-        return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), dtype, count).reshape(shape)
+def _queue(steps: Sequence[Step], stream: Any = None) -> None:
+    stream = stream or cupy.cuda.get_current_stream()
+    for step in steps:
+        step(stream=stream)
 
 
 def new_nccl_id() -> Any:

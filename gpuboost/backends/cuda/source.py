@@ -47,9 +47,11 @@ def read_source(stage: str) -> str:
 
 
 def _address(array: Any, element: str, name: str) -> int:
-    """None is the null pointer, and an integer is an address that the caller vouches for."""
-    if array is None or isinstance(array, int):
-        return array or 0
+    """None is the null pointer, and the caller vouches for the layout behind an array's `data`."""
+    if array is None:
+        return 0
+    if hasattr(array, "ptr"):
+        return array.ptr
     if isinstance(array, np.ndarray) or not array.flags.c_contiguous:
         raise TypeError(f"{name} must be a contiguous device array.")
     if element != "void" and array.dtype != _ELEMENTS[element]:

@@ -1,6 +1,8 @@
 """The CPU backend: the NumPy twin of every kernel."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
 
@@ -10,24 +12,37 @@ from gpuboost.backends.numpy import (
     binning,
     choose_features,
     commit,
+    entry_route,
+    entry_scan,
     exact_sum,
     formulas,
     histogram,
+    linear,
+    ordering,
+    partial_sums,
     plant,
     predict,
+    ranking,
     route,
     sample_rows,
     scan,
     threads,
 )
-from gpuboost.backends.state import Array
+from gpuboost.backends.protocol import Explainer, Footprint
+from gpuboost.backends.shap_forest import ShapForest
+from gpuboost.backends.state import Array, Page
 
 
 class NumpyBackend:
     """Implements `Backend`."""
 
     name = "cpu"
+    description = "CPU"
+    bus_id: str | None = None
     is_gpu = False
+    queues_work = False
+    keeps_codes = True
+    footprint = Footprint(is_host=True, row_in_tree=8, row_in_plane=16)
     xp: Any = np
     histogram_dtype: Any = np.float64
     histogram_budget = 256 << 20
@@ -37,20 +52,69 @@ class NumpyBackend:
         return np.asarray(self.to_host(array), order="C")
 
     def to_host(self, array: Array) -> np.ndarray:
-        return array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+        # Under cudf.pandas a NumPy array also has the interface of a GPU's.
+        is_on_gpu = hasattr(array, "__cuda_array_interface__") and not isinstance(array, np.ndarray)
+        return array.get() if is_on_gpu else np.asarray(array)
+
+    def calling_out(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def wait(self) -> None:
+        """NumPy's work is done when its calls return."""
 
     def clear(self, array: np.ndarray) -> None:
         array.fill(0)
+
+    def free_bytes(self, wanted: int = 0) -> int:
+        if not hasattr(os, "sysconf"):  # Windows itself refuses an allocation that it cannot back.
+            return 2**63
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def release(self) -> None:
         """NumPy keeps no pool."""
 
     def record(self, work: Callable[[], object]) -> Callable[[], object]:
+        work()
         return work
+
+    def row_ids(self, indptr: np.ndarray, n_entries: int) -> np.ndarray:
+        return np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+
+    def can_pin(self, n_bytes: int) -> bool:
+        return False
+
+    def pin_page(self, page: Page) -> Page:
+        return page
+
+    def hold_pages(self, pages: list[Page], is_pinned: bool) -> list[Page]:
+        return []  # The operating system keeps what it has room for.
+
+    def stream_pages(self, held: list[Page], stored: list[Page], is_pinned: bool) -> Iterator[Page]:
+        return iter(stored)
 
     def stage(self, name: str) -> Any:
         return import_module(f"{__name__}.{name}")
 
+    def make_explainer(self, forest: ShapForest) -> Explainer:
+        from gpuboost.backends.numpy import shap  # It needs SciPy, which is slow to import.
+
+        return shap.Explainer(self, forest)
+
+    order_rows = ordering.order_rows
+    sort_outputs = ordering.sort_outputs
+    curve_steps = ordering.curve_steps
+    sum_groups = partial_sums.sum_groups
+    running_sum = partial_sums.running_sum
+    sum_pairs = ranking.sum_pairs
+    descend = linear.descend
+    add_dense = linear.add_dense
+    add_sparse = linear.add_sparse
+    route_entries = entry_route.route
+    add_placed_leaves = entry_route.add_leaves
+    group_entries = entry_scan.group
+    sum_categories = entry_scan.sum_categories
+    scan_entries = entry_scan.scan
+    code_bytes = staticmethod(binning.code_bytes)
     activate = staticmethod(threads.thread_limit)
     map_rows = staticmethod(formulas.map_rows)
     map_gradients = staticmethod(formulas.map_gradients)

@@ -16,6 +16,10 @@ def make_bins(cuts: Cuts) -> Cuts:
     return cuts
 
 
+def code_bytes(n_codes: np.ndarray, lean: bool = True) -> int:
+    return len(n_codes) * (2 if n_codes.max(initial=0) > 256 else 1)
+
+
 def new_page(bins: Cuts, first_row: int, n_rows: int, lean: bool = False) -> Page:
     dtype = np.uint8 if bins.n_codes.max() <= 256 else np.uint16
     return Page(first_row, n_rows, (np.empty((bins.n_features, n_rows), dtype),))

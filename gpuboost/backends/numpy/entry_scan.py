@@ -14,7 +14,7 @@ from gpuboost.backends.gain import least_hessian, split_scores, sum_planes
 from gpuboost.backends.numpy.threads import for_each
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import FEATURE, ROLE, UNUSED, Cuts, Histograms, Level, Trees
-from gpuboost.data.cuts import midpoints
+from gpuboost.backends.thresholds import midpoints
 
 _BLOCK_ENTRIES = 1 << 16  # Features with fewer entries are searched together.
 _LONG_GROUP = 6  # From this mean size on, it pays to sum each group before the running sum.
