@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+import time
 from types import SimpleNamespace
 
 import dask
@@ -13,8 +14,8 @@ from distributed import Client, LocalCluster, get_worker
 
 import gpuboost as gb
 from gpuboost import dask as gbd
-from gpuboost.backends import CPU, cuda
-from gpuboost.dask import worker
+from gpuboost.backends import CPU, DeviceError, cuda
+from gpuboost.dask import collective, worker
 from tests import emulator
 from tests.batches import SAMPLED
 from tests.support import assert_same_trees, low_cardinality
@@ -109,6 +110,45 @@ def test_nccl_gives_the_single_process_model(client, nccl, sizes, transport):
         check_fit(client, sizes)
     assert nccl.n_reductions >= 8
     assert not nccl.open
+
+
+@pytest.fixture(params=["no ID", "one fails to join", "one fails to reduce", "none answers"])
+def broken_nccl(request, nccl, monkeypatch):
+    """As in NCCL, the workers that have not failed wait for the one that has."""
+    join, test_is_over = nccl.NcclCommunicator, threading.Event()
+
+    def fail(*_):
+        raise RuntimeError("NCCL_ERROR_SYSTEM_ERROR")
+
+    def join_badly(size, unique_id, rank):
+        if request.param == "one fails to reduce":
+            communicator = join(size, unique_id, rank)
+            communicator.allReduce = fail if rank else communicator.allReduce
+            return communicator
+        if request.param == "none answers" or rank == 0:
+            test_is_over.wait()
+        return fail()
+
+    monkeypatch.setattr(nccl, "NcclCommunicator", join_badly)
+    if request.param == "no ID":
+        monkeypatch.setattr(nccl, "get_unique_id", fail)
+    if request.param == "none answers":
+        monkeypatch.setattr(collective, "_NCCL_START_SECONDS", 0)
+    yield "no answer" if request.param == "none answers" else "NCCL_ERROR_SYSTEM_ERROR"
+    test_is_over.set()
+    for _ in range(3000):  # Each communicator is closed by the thread that opened it.
+        time.sleep(0.01 * bool(nccl.open))
+    assert not nccl.open
+
+
+def test_a_failed_start_of_nccl_falls_back_unless_nccl_was_asked_for(client, broken_nccl):
+    with pytest.warns(UserWarning, match=f"NCCL did not start .{broken_nccl}"):
+        check_fit(client, (100, 300))
+    with (
+        dask.config.set({"gpuboost.transport": "nccl"}),
+        pytest.raises(DeviceError, match=f"did not start: {broken_nccl}"),
+    ):
+        check_fit(client, (100, 300))
 
 
 def test_a_worker_that_waits_in_nccl_for_a_failed_one_gives_up(client, nccl):
