@@ -29,6 +29,7 @@ RUN useradd --uid 1000 --no-create-home --home-dir /cache gpuboost \
 ENV PATH=/opt/gpuboost/bin:/usr/local/bin:/usr/bin:/bin \
     HOME=/cache \
     CUPY_CACHE_DIR=/cache/kernels \
+    NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000:1000
 WORKDIR /data
