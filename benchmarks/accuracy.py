@@ -1,12 +1,9 @@
 """Test scores beside XGBoost's on a folder of real tables. Fails if one is out of tolerance.
 
-The folder's manifest.json has `tolerance.suite_mean_percent` and a list `datasets`. Each gives
-name, file (Parquet, with a column `split` of train or test), features, categorical, target (one
-column, or time and event), qid, objective, num_class, metric, higher_is_better, tolerance_percent.
+Both get the same settings. benchmarks/tables.py describes the folder.
 """
 
 import argparse
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,9 +14,14 @@ import xgboost
 from sklearn.metrics import mean_poisson_deviance
 
 import gpuboost
+from benchmarks.tables import read_manifest, read_split
 
 PARAMS = {"max_depth": 6, "eta": 0.1, "verbosity": 0}
 ROUNDS = 100
+
+
+def params_for(entry: dict[str, Any]) -> dict[str, Any]:
+    return PARAMS | {"objective": entry["objective"], "num_class": entry.get("num_class")}
 
 
 def matrix(library: Any, entry: dict[str, Any], rows: pd.DataFrame) -> Any:
@@ -40,11 +42,9 @@ def score(entry: dict[str, Any], raw_model: bytearray, test: Any) -> float:
 
 def compare(folder: Path, device: str) -> Iterator[tuple[dict[str, Any], float, float, float]]:
     """Yield each table's entry, both scores, and by how many percent gpuboost's is worse."""
-    for entry in json.loads((folder / "manifest.json").read_text())["datasets"]:
-        frame = pd.read_parquet(folder / entry["file"])
-        frame = frame.astype(dict.fromkeys(entry["categorical"], "category"))
-        train, test = (frame[frame["split"] == name] for name in ("train", "test"))
-        params = PARAMS | {"objective": entry["objective"], "num_class": entry.get("num_class")}
+    for entry in read_manifest(folder)["datasets"]:
+        train, test = read_split(folder, entry)
+        params = params_for(entry)
         ours, theirs = (
             score(
                 entry,
@@ -77,9 +77,7 @@ def main() -> None:
         )
         gaps.append(gap)
         failed += [name] * (gap > tolerance)
-    limit = json.loads((options.folder / "manifest.json").read_text())["tolerance"][
-        "suite_mean_percent"
-    ]
+    limit = read_manifest(options.folder)["tolerance"]["suite_mean_percent"]
     print(f"| Mean | | | | {np.mean(gaps):+.2f}% | {limit}% |")
     if failed or np.mean(gaps) > limit:
         raise SystemExit(f"Out of tolerance: {', '.join(failed) or 'the mean'}")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.shapes import BINARY, Shape, generate
-from benchmarks.timing import Bench, parse_options
+from benchmarks.timing import Bench, make_parser
 
 REGRESSION, CLASSES = Shape(1_000_000, 50), Shape(1_000_000, 50, BINARY)
 YEAR = Shape(515_000, 90, BINARY)
@@ -104,12 +104,12 @@ CASES = {
 def prepare_fit(
     bench: Bench, case: Case, x: np.ndarray, info: dict[str, Any], library: Any
 ) -> Callable[[], Any]:
-    params = case.shape.training_params | bench.common | case.params
+    params = case.shape.training_params | bench.common(library) | case.params
     params = {name: value for name, value in params.items() if value is not None}
     if library.__name__ == "xgboost" and params.get("tree_method") == "exact":
         params["device"] = "cpu"  # Its only one.
     else:
-        x = bench.backend.to_device(x)
+        x = bench.place(library, x)
     if case.raw:
         data = library.DMatrix(x, **info)
     else:
@@ -130,12 +130,15 @@ def prepare_fit(
 
 
 def main() -> None:
-    options = parse_options(__doc__, CASES)
+    options = make_parser(__doc__, CASES).parse_args()
     bench = Bench(options)
-    for name in options.only:
+
+    def run_case(name: str) -> None:
         case = CASES[name]
         x, info = case.prepare(*generate(case.shape.scaled(options.scale), seed=options.seed))
         bench.compare(name, "boosting, s", partial(prepare_fit, bench, case, x, info))
+
+    bench.run(options.only, run_case)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import pandas as pd
 import xgboost
 
 from benchmarks.shapes import BINARY, SHAPES, Shape, generate
-from benchmarks.timing import LIBRARIES, Bench, parse_options
+from benchmarks.timing import LIBRARIES, Bench, make_parser
 
 _CALLS = 1000
 _FIRST_FIT = """
@@ -39,12 +39,11 @@ def as_frame(x: np.ndarray) -> pd.DataFrame:
 
 
 def classifier(bench: Bench, library: Any, **params: Any) -> Any:
-    device, threads = bench.backend.name, bench.options.threads or None
     return library.XGBClassifier(
         n_estimators=bench.options.rounds,
         learning_rate=0.1,
-        device=device,
-        n_jobs=threads,
+        device=bench.device_of(library),
+        n_jobs=bench.options.threads or None,
         **params,
     )
 
@@ -53,9 +52,9 @@ def same_model(bench: Bench, shape: Shape) -> dict[str, Any]:
     """Return one model of XGBoost's, loaded into each library."""
     x, y = generate(shape)
     raw = xgboost.train(
-        shape.training_params | bench.common, xgboost.DMatrix(x, y), bench.options.rounds
+        shape.training_params | bench.common(xgboost), xgboost.DMatrix(x, y), bench.options.rounds
     ).save_raw()
-    return {name: lib.Booster(bench.common, model_file=raw) for name, lib in LIBRARIES.items()}
+    return {name: lib.Booster(bench.common(lib), model_file=raw) for name, lib in LIBRARIES.items()}
 
 
 def estimator_fit(bench: Bench) -> None:
@@ -107,34 +106,38 @@ def batch_prediction(bench: Bench) -> None:
     }
     for name, (n_rows, shape) in shapes.items():
         models = same_model(bench, shape)
-        x = bench.backend.to_device(table(bench, shape.scaled(n_rows / shape.n_rows))[0])
+        x, _ = table(bench, shape.scaled(n_rows / shape.n_rows))
         bench.compare(
             f"predict {len(x):,} rows, {name}",
             "s",
-            lambda lib, models=models, x=x: partial(models[lib.__name__].inplace_predict, x),
+            lambda lib, models=models, x=x: partial(
+                models[lib.__name__].inplace_predict, bench.place(lib, x)
+            ),
         )
 
 
 def cross_validation(bench: Bench) -> None:
     x, y = table(bench, SHAPES["small"], scales=False)
-    params = SHAPES["small"].training_params | bench.common
+    params = SHAPES["small"].training_params
     bench.compare(
         "5-fold cv, 50,000 × 50",
         "s",
-        lambda lib: partial(lib.cv, params, lib.DMatrix(x, y), bench.options.rounds, nfold=5),
+        lambda lib: partial(
+            lib.cv, params | bench.common(lib), lib.DMatrix(x, y), bench.options.rounds, nfold=5
+        ),
     )
 
 
 def shap(bench: Bench) -> None:
     models = same_model(bench, Shape(100_000, 28, BINARY))
     for n_rows in (10_000, 100_000):
-        x = bench.backend.to_device(table(bench, Shape(n_rows, 28))[0])
+        x, _ = table(bench, Shape(n_rows, 28))
         for kind in ("pred_contribs", "pred_interactions"):
             bench.compare(
                 f"{kind}, {len(x):,} rows",
                 "s",
                 lambda lib, x=x, kind=kind: partial(
-                    models[lib.__name__].predict, lib.DMatrix(x), **{kind: True}
+                    models[lib.__name__].predict, lib.DMatrix(bench.place(lib, x)), **{kind: True}
                 ),
             )
 
@@ -146,9 +149,9 @@ def first_fit(bench: Bench) -> None:
             command = [sys.executable, "-c", _FIRST_FIT]
             seconds = {
                 name: float(
-                    subprocess.check_output([*command, name, bench.backend.name], env=environment)
+                    subprocess.check_output([*command, name, bench.device_of(lib)], env=environment)
                 )
-                for name in LIBRARIES
+                for name, lib in LIBRARIES.items()
             }
             bench.report(f"import and first fit, {state} kernel cache", "s", seconds)
 
@@ -169,10 +172,9 @@ CASES = {
 
 
 def main() -> None:
-    options = parse_options(__doc__, CASES)
+    options = make_parser(__doc__, CASES).parse_args()
     bench = Bench(options)
-    for name in options.only:
-        CASES[name](bench)
+    bench.run(options.only, lambda name: CASES[name](bench))
 
 
 if __name__ == "__main__":

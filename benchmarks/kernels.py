@@ -1,82 +1,77 @@
-"""Where a round's time goes on a GPU, beside the bytes that each stage must move.
+"""Where a round's time goes on a GPU, kernel by kernel.
 
-Launches are timed one by one with a wait after each, which adds some microseconds to every one.
+Rounds run unrecorded, with a pair of events round each launch. CuPy's own kernels, such as its
+sorts, are not listed; the last row is the whole round as it really runs, replayed from a graph.
 """
 
-import time
+import re
 from collections import Counter
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
-
 import gpuboost
 from benchmarks.shapes import SHAPES, generate
-from benchmarks.timing import Bench, parse_options
+from benchmarks.timing import Bench, make_parser
+
+# Keeps the GPU busy while Python prepares a launch, or the events would time Python.
+_DELAY = "for (int step = 0; step < n_steps; ++step) value = value * 0.5f + 1.0f;"
+_DELAY_STEPS = 100_000
 
 
-def least_bytes(
-    booster: gpuboost.Booster, n_rows: int, n_cells: int, stride: int
-) -> dict[str, float]:
-    """Return each stage's bytes for the whole fit, taking a node's share of rows from its cover."""
-    forest = booster.model.forest
-    splits = np.flatnonzero(forest.left >= 0)
-    roots = forest.tree_offsets[forest.tree_of_node[splits]]
-    left = roots + forest.left[splits]
-    searched = (forest.left[left] >= 0) | (forest.left[left + 1] >= 0)  # Not the last level.
-    rows = n_rows * forest.n_trees
-    rows_a_cover = n_rows / forest.cover[roots]
-    routed = (forest.cover[splits] * rows_a_cover)[searched].sum()
-    listed = (np.minimum(forest.cover[left], forest.cover[left + 1]) * rows_a_cover)[searched].sum()
-    return {
-        "apply": rows * (8 + 8 + 8),  # Margin and label in, a pair out.
-        "count_exponents": rows * 8,
-        "sum_gradients": rows * 8,
-        "build_narrow": rows * (stride + 8) + listed * (stride + 12),
-        **dict.fromkeys(
-            ("route_rows", "route_rows_plain"), routed * (2 + 1 + 2) + listed * (8 + 12)
-        ),
-        "scan_features_plain": (forest.n_trees + 2 * searched.sum()) * n_cells * 16,
-        "add_leaves": rows * (2 + 1 + 16),
-    }
+def time_launches(bench: Bench, fit: Any) -> tuple[Counter[str], Counter[str]]:
+    """Return each kernel's milliseconds and launches in one fit."""
+    backend, cupy = bench.backend, bench.backend.xp
+    launch, value = backend.launch, cupy.zeros(1, "float32")
+    delay = cupy.ElementwiseKernel("int32 n_steps", "float32 value", _DELAY, "delay")
+    n_steps = int(_DELAY_STEPS * min(bench.options.scale, 1))
+    milliseconds: Counter[str] = Counter()
+    launches: Counter[str] = Counter()
 
-
-def profile(bench: Bench, x: Any, y: Any, params: dict[str, Any], bandwidth: float) -> None:
-    backend, rounds = bench.backend, bench.options.rounds
-    data, launch = bench.quantile_matrix(gpuboost, x, y), backend.launch
-    gpuboost.train(params | bench.common, data, 1)
-    seconds: Counter[str] = Counter()
-
-    def timed(kernel: str, *args: Any, **options: Any) -> None:
-        bench.wait()
-        started = time.perf_counter()
+    def timed(kernel: Any, *args: Any, **options: Any) -> None:
+        start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+        delay(n_steps, value)
+        start.record()
         launch(kernel, *args, **options)
-        bench.wait()
-        seconds[kernel.split(".")[1]] += time.perf_counter() - started
+        stop.record()
+        stop.synchronize()
+        name = re.sub("[0-9a-f]{32,}", "formula", str(kernel))  # Traced ones are named by a hash.
+        milliseconds[name] += cupy.cuda.get_elapsed_time(start, stop)
+        launches[name] += 1
 
-    with patch.object(backend, "launch", timed), patch.object(backend, "record", lambda work: work):
-        booster = gpuboost.train(params | bench.common, data, rounds)
-    moved = least_bytes(booster, len(x), data.table.cuts.n_cells, data.table.bins.stride)
-    print("| Kernel | ms a round | MB a round | Share of bandwidth |\n|---|---|---|---|")
-    for kernel, taken in seconds.most_common():
-        size = moved.get(kernel)
-        traffic = f"{size / rounds / 1e6:.1f} | {size / taken / bandwidth:.0%}" if size else " | "
-        print(f"| {kernel} | {1000 * taken / rounds:.3f} | {traffic} |")
+    def unrecorded(work: Any) -> Any:
+        work()
+        return work
+
+    with patch.object(backend, "launch", timed), patch.object(backend, "record", unrecorded):
+        fit()
+    return milliseconds, launches
+
+
+def profile(bench: Bench, case: str) -> None:
+    options, shape = bench.options, SHAPES[case].scaled(bench.options.scale)
+    data = bench.quantile_matrix(gpuboost, *generate(shape, bench.backend.xp, options.seed))
+    params = shape.training_params | bench.common(gpuboost)
+    fit = partial(gpuboost.train, params, data, options.rounds)
+    seconds, _ = bench.time(fit)
+    milliseconds, launches = time_launches(bench, fit)
+    if launches.total() < options.rounds:
+        raise RuntimeError("The rounds' launches did not go through backend.launch.")
+    print(f"\n| {case}: kernel | Launches a round | ms a round | Share |\n|---|---|---|---|")
+    for kernel, taken in milliseconds.most_common():
+        count, each = launches[kernel] / options.rounds, taken / options.rounds
+        bench.keep({"case": case, "kernel": kernel, "launches": count, "ms": each})
+        print(f"| {kernel} | {count:.2f} | {each:.4f} | {taken / milliseconds.total():.0%} |")
+    whole = 1000 * seconds / options.rounds
+    bench.keep({"case": case, "kernel": None, "launches": None, "ms": whole})
+    print(f"| The whole round, recorded | | {whole:.4f} | |", flush=True)
 
 
 def main() -> None:
-    options = parse_options(__doc__, SHAPES)
-    bench = Bench(options)
-    if not bench.backend.is_gpu:
+    bench = Bench(make_parser(__doc__, SHAPES).parse_args())
+    if not bench.on_gpu:
         raise SystemExit("This profile needs a GPU.")
-    block = bench.backend.xp.ones(1 << 27)
-    bandwidth = 2 * block.nbytes / bench.time(block.copy)[0]
-    del block
-    print(f"{bench.machine}: a copy moves {bandwidth / 1e9:.0f} GB/s")
-    for case in options.only:
-        print(f"\n{case}\n")
-        x, y = generate(SHAPES[case].scaled(options.scale), bench.backend.xp, options.seed)
-        profile(bench, x, y, SHAPES[case].training_params, bandwidth)
+    bench.run(bench.options.only, partial(profile, bench))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ workers  two Dask workers on one device, and one over NCCL, beside a single proc
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -18,7 +17,7 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 import gpuboost
-from benchmarks.timing import LIBRARIES, Bench, parse_options
+from benchmarks.timing import LIBRARIES, Bench, make_parser, same_trees
 from gpuboost.backends.cuda import load_runtime
 from gpuboost.memory import estimate_fit
 
@@ -27,12 +26,21 @@ _LAST_ROWS, _LIFT = 1000, 10.0
 _PARAMS = {"max_depth": 8, "eta": 0.1}
 
 
+def uniform(xp: Any, stream: int, start: int, stop: int) -> Any:
+    """Return float32 draws start:stop of a stream, by SplitMix64, which needs no cuRAND."""
+    bits = xp.arange(start, stop, dtype=np.uint64) + np.uint64(stream << 48)
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    return (bits >> np.uint64(40)).astype(np.float32) / (1 << 24)
+
+
 def make_batch(xp: Any, seed: int, shape: tuple[int, int], start: int, stop: int) -> Any:
     """Return rows start:stop. The last column is 1 in the last rows, and lifts their labels."""
-    rng = xp.random.default_rng(seed + start)
-    x = rng.random((stop - start, shape[1]), dtype=np.float32)
+    x = uniform(xp, 2 * seed, start * shape[1], stop * shape[1]).reshape(-1, shape[1])
     x[:, -1] = xp.arange(start, stop) >= shape[0] - _LAST_ROWS
-    noise = rng.random(len(x), dtype=np.float32)
+    noise = uniform(xp, 2 * seed + 1, start, stop)
     return x, x[:, 0] * x[:, 1] + xp.sin(6 * x[:, 2]) + noise + _LIFT * x[:, -1]
 
 
@@ -51,7 +59,7 @@ def iterator(bench: Bench, library: Any, shape: tuple[int, int], **options: Any)
             if self.start >= shape[0]:
                 return False
             x, y = batch(self.start, min(self.start + step, shape[0]))
-            input_data(data=x, label=y)
+            input_data(data=bench.place(library, x), label=bench.place(library, y))
             self.start += step
             return True
 
@@ -60,16 +68,6 @@ def iterator(bench: Bench, library: Any, shape: tuple[int, int], **options: Any)
 
 def scaled(bench: Bench, n_rows: int, n_features: int) -> tuple[int, int]:
     return max(int(n_rows * bench.options.scale), 10 * _LAST_ROWS), n_features
-
-
-def same_trees(first: gpuboost.Booster, second: gpuboost.Booster) -> bool:
-    forests = first.model.forest, second.model.forest
-    try:
-        for entry in fields(forests[0]):
-            np.testing.assert_array_equal(*(getattr(each, entry.name) for each in forests))
-    except AssertionError:
-        return False
-    return np.array_equal(first.model.intercept, second.model.intercept)
 
 
 def verdict(claim: str, holds: bool) -> bool:
@@ -83,7 +81,7 @@ def check_stream(bench: Bench) -> bool:
     data = bench.quantile_matrix(gpuboost, iterator(bench, gpuboost, shape))
     binned = time.perf_counter()
     # A thousand rows in a billion must compete for splits, so the steps are large.
-    params = _PARAMS | bench.common | {"eta": 0.5}
+    params = _PARAMS | bench.common(gpuboost) | {"eta": 0.5}
     booster = gpuboost.train(params, data, rounds)
     print(
         f"stream: {shape[0]:,} × {shape[1]} binned in {binned - started:.1f} s; {rounds} rounds in "
@@ -95,7 +93,7 @@ def check_stream(bench: Bench) -> bool:
 
 
 def check_paged(bench: Bench) -> bool:
-    shape, params = scaled(bench, 50 * 10**6, 256), _PARAMS | bench.common
+    shape, params = scaled(bench, 50 * 10**6, 256), _PARAMS | bench.common(gpuboost)
     needed = estimate_fit(*shape, params)
     # Histograms cannot be paged, and are most of a scaled-down fit.
     limit = max(needed.total // 4, needed.rows + needed.histograms + needed.bins // 8)
@@ -103,7 +101,8 @@ def check_paged(bench: Bench) -> bool:
     seconds, boosters = {}, {}
     for name, library in LIBRARIES.items():
         with tempfile.TemporaryDirectory() as folder:
-            is_gpu, own = bench.backend.is_gpu, params
+            is_gpu = bench.device_of(library) != "cpu"
+            own = params | bench.common(library)
             source = iterator(bench, library, shape, cache_prefix=f"{folder}/c", on_host=is_gpu)
             if library is gpuboost:
                 options, own = {"device": bench.backend.name}, params | {"memory_limit": limit}
@@ -119,7 +118,7 @@ def check_paged(bench: Bench) -> bool:
     data = bench.quantile_matrix(gpuboost, iterator(bench, gpuboost, shape))
     expected = gpuboost.train(params, data, bench.options.rounds)
     holds = verdict("paged equals in-memory", same_trees(boosters["gpuboost"], expected))
-    if bench.backend.is_gpu:
+    if bench.is_peer_on_gpu:
         holds &= verdict("at least twice as fast", seconds["xgboost"] >= 2 * seconds["gpuboost"])
     return holds
 
@@ -129,10 +128,10 @@ def check_workers(bench: Bench) -> bool:
     x, y = make_batch(np, bench.options.seed, shape, 0, shape[0])
     x[:, 3], types = np.floor(20 * x[:, 0]), ["c" if f == 3 else "q" for f in range(shape[1])]
     params = _PARAMS | {"subsample": 0.8, "colsample_bynode": 0.8}
-    params["device"] = "cuda" if bench.backend.is_gpu else "cpu"
+    params["device"] = "cuda" if bench.on_gpu else "cpu"
     expected = gpuboost.train(params, gpuboost.DMatrix(x, y, feature_types=types), rounds)
     cases, holds = [(2, "dask")], True
-    if bench.backend.is_gpu:
+    if bench.on_gpu:
         holds = verdict("NCCL loads", load_runtime().has_nccl())
         cases += [(1, "nccl")] * holds
     options = {"host": "127.0.0.1", "dashboard_address": None}
@@ -154,8 +153,8 @@ CHECKS = {"stream": check_stream, "paged": check_paged, "workers": check_workers
 
 
 def main() -> None:
-    bench = Bench(parse_options(__doc__, CHECKS))
-    with bench.backend.activate():
+    bench = Bench(make_parser(__doc__, CHECKS).parse_args())
+    with bench.current():
         results = [CHECKS[name](bench) for name in bench.options.only]
     raise SystemExit(not all(results))
 

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.numpy.threads import spans
-
 BINARY = {"objective": "binary:logistic"}
 
 
@@ -53,21 +51,26 @@ def _signal(values: Any, recipe: np.random.Generator) -> Any:
 
 
 def generate(shape: Shape, xp: Any = np, seed: int = 0, sample: int = 0) -> tuple[Any, Any]:
-    """Return float32 features and labels. `seed` fixes the task, and `sample` the rows."""
-    draws = xp.random.default_rng(1000 * seed + sample)
+    """Return float32 features and labels. `seed` fixes the task, and `sample` the rows.
+
+    NumPy makes the draws on any device, since the cuda extras leave out cuRAND.
+    """
+    draws = np.random.default_rng(1000 * seed + sample)
     x = xp.empty((shape.n_rows, shape.n_features), np.float32)
     y = xp.empty(shape.n_rows, np.float32)
     n_classes = shape.params.get("num_class", 1)
-    for rows in spans(shape.n_rows, (1 << 24) // shape.n_features):
+    step = (1 << 24) // shape.n_features
+    for start in range(0, shape.n_rows, step):
+        rows = slice(start, min(start + step, shape.n_rows))
         size = rows.stop - rows.start, shape.n_features
-        values = draws.standard_normal(size, dtype=np.float32)
+        values = xp.asarray(draws.standard_normal(size, dtype=np.float32))
         if shape.n_flags:
             values[:, -shape.n_flags :] = values[:, -shape.n_flags :] > 1.3
-        absent = draws.random(size, dtype=np.float32) < shape.missing
-        values[absent] = 0
+        absent = xp.asarray(draws.random(size, dtype=np.float32) < shape.missing)
+        values = xp.where(absent, np.float32(0), values)
         recipe = np.random.default_rng(seed)
         scores = xp.stack([_signal(values, recipe) for _ in range(n_classes)])
-        scores += draws.standard_normal(scores.shape, dtype=np.float32) + shape.offset
+        scores += xp.asarray(draws.standard_normal(scores.shape, dtype=np.float32)) + shape.offset
         if n_classes > 1:
             y[rows] = scores.argmax(axis=0)
         else:
@@ -78,8 +81,7 @@ def generate(shape: Shape, xp: Any = np, seed: int = 0, sample: int = 0) -> tupl
             values = xp.rint(values * 2.0 ** (xp.arange(shape.n_features) % 9))
         elif shape.columns == "skewed":
             values = xp.floor(xp.exp(2 * values))
-        values[absent] = np.nan
-        x[rows] = values
+        x[rows] = xp.where(absent, np.float32(np.nan), values)
     return x, y
 
 

@@ -6,6 +6,7 @@ Falcata joins in on a GPU if it is installed.
 import argparse
 import multiprocessing
 import threading
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -13,10 +14,11 @@ from importlib.util import find_spec
 from statistics import geometric_mean
 from typing import Any
 
+import numpy as np
 import psutil
 
 from benchmarks.shapes import SHAPES, Shape, generate, loss_of
-from benchmarks.timing import LIBRARIES, Bench, parse_options
+from benchmarks.timing import LIBRARIES, Bench, make_parser
 
 _FALCATA_OBJECTIVES = {
     None: "regression",
@@ -28,21 +30,25 @@ _FALCATA_LOSS_MARGIN = 1.02  # A mode that is further behind XGBoost's loss does
 
 def fit(bench: Bench, library: Any, shape: Shape, x: Any, y: Any) -> Any:
     data = bench.quantile_matrix(library, x, y)
-    return library.train(shape.training_params | bench.common, data, bench.options.rounds)
+    params = shape.training_params | bench.common(library)
+    return library.train(params, data, bench.options.rounds)
 
 
 def peak_megabytes(options: argparse.Namespace, shape: Shape, name: str) -> float:
     """Sample the memory that a fit takes beyond its input. Needs a fresh process: pools linger."""
-    bench = Bench(options)
-    fit(bench, LIBRARIES[name], shape, *generate(shape.scaled(0), bench.backend.xp))
-    x, y = generate(shape, bench.backend.xp, options.seed)
+    bench, library = Bench(options), LIBRARIES[name]
+    on_gpu = bench.device_of(library) != "cpu"
+    xp = bench.backend.xp if on_gpu else np
+    with bench.current():
+        fit(bench, library, shape, *generate(shape.scaled(0), xp))
+        x, y = generate(shape, xp, options.seed)
     bench.backend.release()
     process, done = psutil.Process(), threading.Event()
 
     def used() -> int:
-        if not bench.backend.is_gpu:
+        if not on_gpu:
             return process.memory_info().rss
-        with bench.backend.activate():
+        with bench.current():
             return -bench.backend.xp.cuda.runtime.memGetInfo()[0]
 
     def sample() -> None:
@@ -53,7 +59,7 @@ def peak_megabytes(options: argparse.Namespace, shape: Shape, name: str) -> floa
     sampler = threading.Thread(target=sample)
     sampler.start()
     try:
-        fit(bench, LIBRARIES[name], shape, x, y)
+        fit(bench, library, shape, x, y)
     finally:
         done.set()
         sampler.join()
@@ -90,61 +96,82 @@ def time_falcata(
     return min(seconds, default=None)
 
 
-def run_shape(bench: Bench, case: str, shape: Shape) -> None:
+def race(bench: Bench, case: str, shape: Shape) -> None:
+    """Binning, boosting, prediction and test loss, with the data on the device."""
     options, to_host = bench.options, bench.backend.to_host
-    params = shape.training_params | bench.common
-    x, y = generate(shape, bench.backend.xp, options.seed)
+    train = generate(shape, bench.backend.xp, options.seed)
     held_out = replace(shape, n_rows=min(shape.n_rows, 500_000))
     test = tuple(map(to_host, generate(held_out, bench.backend.xp, options.seed, sample=1)))
 
-    matrices = bench.compare(
-        case, "binning, s", lambda lib: partial(bench.quantile_matrix, lib, x, y)
-    )
-    models = bench.compare(
-        case,
-        "boosting, s",
-        lambda lib: partial(lib.train, params, matrices[lib.__name__], options.rounds),
-    )
-    boosting = bench.rows[-1]["gpuboost"]
+    def binning(library: Any) -> Callable[[], Any]:
+        return partial(bench.quantile_matrix, library, *(bench.place(library, a) for a in train))
+
+    def boosting(library: Any) -> Callable[[], Any]:
+        params = shape.training_params | bench.common(library)
+        return partial(library.train, params, matrices[library.__name__], options.rounds)
+
+    def prediction(library: Any, x: Any) -> Callable[[], Any]:
+        return partial(models[library.__name__].inplace_predict, bench.place(library, x))
+
+    matrices = bench.compare(case, "binning, s", binning)
+    models = bench.compare(case, "boosting, s", boosting)
+    ours = bench.rows[-1]["gpuboost"]
     matrices.clear()
-    bench.compare(
-        case, "prediction, s", lambda lib: partial(models[lib.__name__].inplace_predict, x)
-    )
-    test_x = bench.backend.to_device(test[0])
+    bench.compare(case, "prediction, s", partial(prediction, x=train[0]))
     losses = {
-        name: loss_of(params, to_host(model.inplace_predict(test_x)), test[1])
-        for name, model in models.items()
+        name: loss_of(shape.training_params, to_host(prediction(library, test[0])()), test[1])
+        for name, library in LIBRARIES.items()
     }
     bench.report(case, "test loss", losses)
-    models.clear()
-    train = to_host(x), to_host(y)
-    bench.compare(
-        case, "whole fit from NumPy, s", lambda lib: partial(fit, bench, lib, shape, *train)
-    )
-    if bench.backend.is_gpu and find_spec("falcata"):
-        seconds = time_falcata(bench, shape, train, test, losses["xgboost"])
+    if "falcata" in options.measures and bench.on_gpu and find_spec("falcata"):
+        seconds = time_falcata(bench, shape, tuple(map(to_host, train)), test, losses["xgboost"])
         if seconds is not None:
-            bench.report(case, "boosting, s", {"gpuboost": boosting, "falcata": seconds}, "falcata")
+            bench.report(case, "boosting, s", {"gpuboost": ours, "falcata": seconds}, "falcata")
+
+
+def whole_fit(bench: Bench, case: str, shape: Shape) -> None:
+    x, y = map(bench.backend.to_host, generate(shape, bench.backend.xp, bench.options.seed))
+    seconds = {
+        name: bench.time(
+            partial(fit, bench, library, shape, x, y),
+            warm_up=partial(fit, bench, library, shape, x[:1000], y[:1000]),
+        )[0]
+        for name, library in LIBRARIES.items()
+    }
+    bench.report(case, "whole fit from NumPy, s", seconds)
+
+
+def memory(bench: Bench, case: str, shape: Shape) -> None:
+    bench.backend.release()
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        peaks = pool.map(partial(peak_megabytes, bench.options, shape), LIBRARIES)
+        bench.report(case, "peak memory, MB", dict(zip(LIBRARIES, peaks, strict=True)))
+
+
+MEASURES = {"race": race, "whole-fit": whole_fit, "memory": memory}
 
 
 def main() -> None:
-    options = parse_options(__doc__, SHAPES)
-    bench, spawn = Bench(options), multiprocessing.get_context("spawn")
-    for case in options.only:
-        shape = SHAPES[case].scaled(options.scale)
-        run_shape(bench, case, shape)
-        bench.backend.release()
-        with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool:
-            peaks = pool.map(partial(peak_megabytes, options, shape), LIBRARIES)
-            bench.report(case, "peak memory, MB", dict(zip(LIBRARIES, peaks, strict=True)))
-    for peer in ("xgboost", "falcata"):
-        ratios = [
-            row["ratio"]
-            for row in bench.rows
-            if (row["measure"], row["peer"]) == ("boosting, s", peer)
-        ]
-        if ratios:
-            print(f"\nBoosting, {peer} ÷ gpuboost: geometric mean {geometric_mean(ratios):.2f}")
+    parser, choices = make_parser(__doc__, SHAPES), [*MEASURES, "falcata"]
+    parser.add_argument("--measures", nargs="+", choices=choices, default=choices)
+    options = parser.parse_args()
+    bench = Bench(options)
+
+    def run_shape(case: str) -> None:
+        for name, measure in MEASURES.items():
+            if name in options.measures:
+                measure(bench, case, SHAPES[case].scaled(options.scale))
+
+    try:
+        bench.run(options.only, run_shape)
+    finally:
+        boosting = [row for row in bench.rows if row["measure"] == "boosting, s"]
+        for peer in ("xgboost", "falcata"):
+            if ratios := [row["ratio"] for row in boosting if row["peer"] == peer]:
+                mean = f"geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}"
+                print(f"\nBoosting on {len(ratios)} shapes, {peer} ÷ gpuboost: {mean}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from benchmarks import accuracy, chart, features, interfaces, speed
+import gpuboost as gb
+from benchmarks import accuracy, chart, check, features, interfaces, speed, timing, trees
 
 TINY = ["--scale", "0", "--rounds", "1", "--repeats", "1", "--threads", "1", "--device", "cpu"]
 
@@ -21,7 +22,7 @@ TINY = ["--scale", "0", "--rounds", "1", "--repeats", "1", "--threads", "1", "--
 def test_a_benchmark_reports_each_case(xgboost, monkeypatch, tmp_path, benchmark, cases, n_rows):
     results, picture = tmp_path / "results.json", tmp_path / "chart.png"
     monkeypatch.setattr("sys.argv", ["", *TINY, "--json", str(results), "--only", *cases])
-    with xgboost.config_context(), speed.LIBRARIES["gpuboost"].config_context():
+    with xgboost.config_context(), gb.config_context():
         benchmark.main()
     rows = json.loads(results.read_text())["rows"]
     assert len(rows) == n_rows
@@ -37,3 +38,47 @@ def test_real_tables_score_within_tolerance(xgboost, real_tables):
     }
     assert {name for name, (gap, tolerance) in gaps.items() if gap > tolerance} == set()
     assert sum(gap for gap, _ in gaps.values()) / len(gaps) <= 0.4
+
+
+def test_the_trees_check_tells_equal_trees_from_others(xgboost, cuda, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["", "--scale", "0", "--rounds", "1", "--only", "depth-3"])
+    with xgboost.config_context(), gb.config_context():
+        trees.main()
+        assert "| depth-3 | same |" in capsys.readouterr().out
+        monkeypatch.setattr(
+            timing.Bench, "common", lambda self, _: {"device": "cpu", "lambda": 1 + self.on_gpu}
+        )
+        with pytest.raises(SystemExit, match="Failed: depth-3"):
+            trees.main()
+
+
+def test_the_gpu_check_goes_on_past_failures_and_gathers_one_report(monkeypatch, tmp_path):
+    (tmp_path / "fails.py").write_text("raise SystemExit('out of memory')")
+    (tmp_path / "hangs.py").write_text("import threading; threading.Event().wait()")
+    (tmp_path / "passes.py").write_text(
+        "import sys; print('| a | b |'); open(sys.argv[-1], 'w').write('{\"rows\": [7]}')"
+    )
+    machine = {"Commit": "abc"}
+    monkeypatch.setattr(check, "ROOT", tmp_path)
+    monkeypatch.setattr(check, "describe_machine", lambda: machine)
+    monkeypatch.setattr(check, "PARTS", {n: check.Part(n, n) for n in ("fails", "hangs", "passes")})
+
+    def run(*options):
+        monkeypatch.setattr("sys.argv", ["", "--output", str(tmp_path), *options])
+        check.main()
+
+    def statuses():
+        parts = json.loads((tmp_path / "report.json").read_text())["parts"]
+        return {name: (part["status"], part.get("rows")) for name, part in parts.items()}
+
+    for options in (["--parts", "fails", "passes"], ["--parts", "hangs", "--limit", "0.1"]):
+        with pytest.raises(SystemExit, match="1"):
+            run(*options)
+    expected = {"fails": ("failed", None), "passes": ("passed", [7]), "hangs": ("timed out", None)}
+    assert statuses() == expected
+    page = (tmp_path / "report.md").read_text()
+    assert all(text in page for text in ("| Commit | abc |", "\n| a | b |", "    out of memory"))
+
+    machine["Commit"] = "def"
+    run("--parts", "passes")
+    assert list(statuses()) == ["passes"]
