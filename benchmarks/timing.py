@@ -16,7 +16,6 @@ import xgboost
 
 import gpuboost
 from gpuboost.backends import select_backend
-from gpuboost.backends.cuda import load_runtime
 
 LIBRARIES = {"gpuboost": gpuboost, "xgboost": xgboost}
 
@@ -52,8 +51,7 @@ class Bench:
         xgboost.set_config(use_cuda_async_pool=self.is_peer_on_gpu, nthread=options.threads)
         self.machine = f"{options.threads or os.cpu_count()} CPU threads ({platform.machine()})"
         if self.on_gpu:
-            name = load_runtime().properties(self.backend.device.index)["name"].decode()
-            self.machine = f"{name}, {self.machine}"
+            self.machine = f"{self.backend.description}, {self.machine}"
         if self.on_gpu and not self.is_peer_on_gpu:
             self.machine += "; XGBoost runs on the CPU, as this build of it has no CUDA"
 

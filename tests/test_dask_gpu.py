@@ -72,10 +72,10 @@ class MockNccl:
 
 @pytest.fixture
 def nccl(emulated, monkeypatch):
-    """Gives each worker a GPU of its own."""
+    """Gives each worker a machine of its own, whose GPUs have the same bus id."""
     mock, runtime = MockNccl(), cuda.load_runtime()
     monkeypatch.setattr(runtime, "_nccl", lambda: mock)
-    monkeypatch.setattr(runtime, "properties", lambda index: {"uuid": get_worker().address})
+    monkeypatch.setattr(collective, "gethostname", lambda: get_worker().address)
     monkeypatch.setattr(emulator.fake_cupy.Stream, "done", property(mock.is_done), raising=False)
     return mock
 

@@ -5,6 +5,7 @@ import time
 from concurrent.futures import CancelledError, Future, wait
 from contextlib import ExitStack
 from functools import reduce
+from socket import gethostname
 from typing import Any
 
 import distributed
@@ -92,7 +93,9 @@ class DaskCollective:
 
     def _find_obstacle(self, backend: Any) -> str | None:
         """Return why these workers cannot use NCCL, if that is known without trying."""
-        own = None if backend.bus_id is None else (backend.bus_id, cuda.load_runtime().has_nccl())
+        own = None
+        if backend.bus_id is not None:
+            own = (gethostname(), backend.bus_id), cuda.load_runtime().has_nccl()
         gpus = [each for each in self.gather(own) if each is not None]
         if 0 < len(gpus) < self.size:
             raise ValueError(
@@ -101,7 +104,7 @@ class DaskCollective:
             )
         if not gpus:
             return "the workers train on CPUs"
-        if len({bus_id for bus_id, _ in gpus}) < self.size:
+        if len({place for place, _ in gpus}) < self.size:
             return "workers share a GPU"
         if not all(has_nccl for _, has_nccl in gpus):
             return "NCCL does not load; install nvidia-nccl-cu12 or -cu13, to match CuPy"
