@@ -3,6 +3,7 @@
 The stand-ins have only the calls that gpuboost makes on PyTorch, JAX, CuPy sparse and cuDF objects.
 """
 
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,9 +13,9 @@ import scipy.sparse as sp
 
 import gpuboost as gb
 from gpuboost.backends import CPU
+from gpuboost.backends.cuda import load_runtime
 from gpuboost.data.reading import read_like, read_table
 from gpuboost.data.table import read_whole
-from tests.emulator.arrays import Device
 from tests.support import assert_same_trees, fit, low_cardinality
 
 PARAMS = {"max_depth": 3}
@@ -59,7 +60,7 @@ class DeviceSparse:
 class CudfSeries:
     """Keeps its values in pandas, and its nulls through casts, as cuDF does."""
 
-    __module__, ndim = "cudf.core.series", 1
+    ndim = 1
 
     def __init__(self, cuda, series, nulls=None):
         self.cuda, self.series, self.dtype, self.name = cuda, series, series.dtype, series.name
@@ -97,13 +98,19 @@ class CudfSeries:
 
 
 class CudfFrame:
-    __module__, ndim = "cudf.core.dataframe", 2
+    ndim = 2
 
     def __init__(self, cuda, frame):
         self.cuda, self.frame, self.columns = cuda, frame, frame.columns
 
     def __getitem__(self, name):
         return CudfSeries(self.cuda, self.frame[name])
+
+
+@pytest.fixture(autouse=True)
+def cudf(monkeypatch):
+    module = SimpleNamespace(DataFrame=CudfFrame, Series=CudfSeries, Index=CudfSeries)
+    monkeypatch.setitem(sys.modules, "cudf", module)
 
 
 def mixed_frame(n_rows=300):
@@ -135,7 +142,8 @@ def test_strided_device_arrays_give_the_host_copys_model(cuda, wrap):
 @pytest.mark.parametrize("wrap", [lambda array: array, DLPackArray, InterfaceArray])
 def test_reading_waits_for_work_on_other_streams(cuda, emulated, monkeypatch, wrap):
     array = cuda.xp.zeros((4, 2))
-    monkeypatch.setattr(Device, "synchronize", lambda device: array.fill(7))  # The late writer.
+    runtime = load_runtime().cupy.cuda.runtime
+    monkeypatch.setattr(runtime, "deviceSynchronize", lambda: array.fill(7))  # The late writer.
     np.testing.assert_array_equal(read_whole(gb.DMatrix(wrap(array)).table, CPU), 7)
 
 
@@ -147,7 +155,7 @@ def test_a_device_sparse_matrix_gives_the_host_copys_model(cuda):
     model, on_host = fit(matrix, y, PARAMS | {"device": "auto"}, 2), fit(x, y, PARAMS, 2)
     assert_same_trees(model, on_host)
     sliced = gb.DMatrix(matrix).slice([9, 2])
-    np.testing.assert_array_equal(model.predict(sliced).get(), on_host.inplace_predict(x[[9, 2]]))
+    np.testing.assert_array_equal(model.predict(sliced), on_host.inplace_predict(x[[9, 2]]))
     assert len(matrix.data) == 2 * csr.nnz
 
 

@@ -15,7 +15,6 @@ import pytest
 import gpuboost as gb
 from gpuboost.backends import CPU
 from gpuboost.data.reading import read_like, read_table
-from gpuboost.data.schema import MAX_CATEGORIES
 from gpuboost.data.table import read_whole
 from tests.support import assert_same_trees, fit
 
@@ -378,28 +377,17 @@ def test_names_and_types_are_xgboosts(xgboost):
         (pd.DataFrame({"z": [[1]]}), {}, "'z' of data holds a list"),
         (pl.DataFrame({"z": [[1]]}), {}, "'z' of data has type List"),
         (pa.table({"z": [[1]]}), {}, "'z' of data has type list"),
-        (pd.DataFrame({"z": [1.5, "?"]}), {}, r"'z' of data mixes values such as 1.5 and '\?'"),
+        (pd.DataFrame({"z": [1.5, "x"]}), {}, "'z' of data mixes values such as 1.5 and 'x'"),
         ({"z": [NOON, "soon"]}, {}, "'z' of data mixes"),
         ({"a": [1], "b": [1, 2]}, {}, "'b' has 2 rows, but 'a' has 1"),
         ({"a": [1], "b": 2}, {}, "'b' of data is a single value"),
         ({"k": ["a"]}, {"enable_categorical": False}, "'k' holds text .* enable_categorical"),
         ({"k": ["a"]}, {"feature_types": "q"}, "'k' has feature type 'q', but has text"),
-        (pd.DataFrame(index=[0]), {}, "columns, not 0"),
     ],
 )
 def test_bad_frames_name_the_column(data, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         gb.DMatrix(data, **options)
-
-
-def test_too_many_categories_are_refused_only_where_they_would_be_trained_on():
-    ids = pd.DataFrame({"user": np.arange(MAX_CATEGORIES + 1).astype(str)}).add("u")
-    for data in (ids, ids.astype("category")):
-        with pytest.raises(ValueError, match=r"'user' has 65,001 categories.*looks like an ID"):
-            gb.DMatrix(data)
-    assert len(gb.DMatrix(ids[1:]).schema.categories[0]) == MAX_CATEGORIES
-    model = exact(ids.astype("category")[:2], [0.0, 10])
-    np.testing.assert_allclose(model.inplace_predict(ids)[:2], [0, 10], atol=1e-5)
 
 
 def test_importing_loads_no_frame_library():

@@ -9,7 +9,9 @@ import pandas as pd
 import pytest
 
 from gpuboost.backends import CPU
-from gpuboost.data.reading import conform, merge_schemas, read_table
+from gpuboost.data.matching import conform
+from gpuboost.data.merging import merge_schemas
+from gpuboost.data.reading import read_table
 from gpuboost.data.schema import Schema, values_from_json, values_to_json
 from gpuboost.data.table import read_whole
 

@@ -11,6 +11,20 @@ from gpuboost.data.frames import Frame, frame_of_array, open_frame
 from gpuboost.data.sparse import is_sparse
 
 
+class RowError(ValueError):
+    """A fault in one row, which a caller that knows where the row came from can name better."""
+
+    def __init__(self, before: str, row: int, after: str) -> None:
+        super().__init__(before, row, after)
+        self.row = row
+
+    def __str__(self) -> str:
+        return self.at(f"row {self.row}")
+
+    def at(self, place: str) -> str:
+        return f"{self.args[0]}{place}{self.args[2]}"
+
+
 def open_data(data: Any, name: str, by_value: bool = False) -> Frame | Array:
     """Return an array of real numbers of any shape, or else the columns to read."""
     frame = open_frame(data, by_value)
@@ -73,4 +87,4 @@ def require(name: str, values: Array, is_valid: Array, allowed: str, first_row: 
     flat = int(home.to_host(is_valid.reshape(-1).argmin()))
     place = np.unravel_index(flat, is_valid.shape)
     value = home.to_host(values[tuple(map(int, place))])
-    raise ValueError(f"{name} must be {allowed}, but row {first_row + place[0]} has {value}.")
+    raise RowError(f"{name} must be {allowed}, but ", first_row + int(place[0]), f" has {value}.")

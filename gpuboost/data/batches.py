@@ -11,14 +11,17 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.collective import SOLO, Collective
 from gpuboost.data.arrays import as_column, as_numbers
-from gpuboost.data.info import RowInfo
-from gpuboost.data.reading import conform, merge_schemas, read_like, read_table
+from gpuboost.data.binary import is_binary, read_binary
+from gpuboost.data.info import PER_ROW, RowInfo
+from gpuboost.data.matching import conform
+from gpuboost.data.merging import merge_schemas
+from gpuboost.data.reading import read_like, read_table
 from gpuboost.data.schema import Schema
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.stream import Batch, DataIter, each_batch
 from gpuboost.data.table import DenseTable, Table, float_type, read_whole
 
-_BY_ROW = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound", "qid")
+_BY_ROW = (*PER_ROW, "qid")
 _BY_TABLE = ("data", "feature_names", "feature_types", "feature_weights")
 _CHECKSUM_WIDTH = 4099  # A prime, so that no table's columns line up with it.
 
@@ -49,15 +52,24 @@ class ChainedTable:
     shape: tuple[int, int]
     home: Backend
 
+    def _parts(self, backend: Backend) -> Iterator[Table]:
+        parts = iter(self.parts())
+        while True:
+            with backend.calling_out():  # The next part may come from the user's iterator.
+                part = next(parts, None)
+            if part is None:
+                return
+            yield part
+
     def batches(self, backend: Backend, columns: np.ndarray | None = None) -> Iterator[Array]:
-        for part in self.parts():
+        for part in self._parts(backend):
             yield from part.batches(backend, columns)
 
     def take(self, rows: np.ndarray) -> DenseTable:
         home, order = self.home, rows.argsort(kind="stable")
         ascending, at = rows[order], 0
         taken = [home.xp.empty((0, self.shape[1]), np.float32)]
-        for part in self.parts():
+        for part in self._parts(home):
             start, stop = ascending.searchsorted([at, at + part.shape[0]])
             if stop > start:
                 taken.append(read_whole(part.take(ascending[start:stop] - at), home))
@@ -73,13 +85,14 @@ class _Survey:
     """What a first pass learns. Batches without rows are passed over: their types mean little."""
 
     def __init__(self) -> None:
-        self.schemas: list[Schema] = []
+        self.schemas: list[Schema] = []  # One for all the batches so far, once there is one.
         self.fields: list[dict[str, np.ndarray]] = []
         self.n_rows, self.home, self.feature_weights = 0, CPU, None
         self.is_sparse, self.is_wide = True, False
 
     def add(self, batch: Batch, table: Table, schema: Schema, fields: dict[str, Any]) -> None:
-        self.schemas.append(schema)
+        if schema not in self.schemas:
+            self.schemas = [merge_schemas([*self.schemas, schema]) if self.schemas else schema]
         self.fields.append(fields)
         self.n_rows, self.home = self.n_rows + table.shape[0], table.home
         self.feature_weights = batch.get("feature_weights", self.feature_weights)
@@ -106,7 +119,9 @@ class _Survey:
                 )
         schema = schemas[0] if len(set(schemas)) == 1 else merge_schemas(schemas)
         own = self.fields or blanks[:1]
-        joined = {name: np.concatenate([each.pop(name) for each in own]) for name in shapes[0]}
+        joined: dict[str, Any] = {
+            name: np.concatenate([each.pop(name) for each in own]) for name in shapes[0]
+        }
         info = RowInfo(self.n_rows, schema.n_features)
         info = info.updated(**joined, feature_weights=self.feature_weights)
         shape = self.n_rows, schema.n_features
@@ -137,10 +152,7 @@ def _read_fields(batch: Batch, n_rows: int) -> dict[str, np.ndarray]:
     fields = {}
     for name in batch.keys() - set(_BY_TABLE):
         if name == "qid":
-            column = as_column(batch[name], name)
-            values = CPU.to_host(column.values).copy()
-            if column.categories is not None:
-                values = np.append(column.categories.astype(object), np.nan)[values]
+            values = as_column(batch[name], name).as_values().copy()
         elif name in (*_BY_ROW, "group"):
             values = CPU.to_host(as_numbers(batch[name], name))
             values = np.array(values, float_type(values.dtype), order="C", ndmin=1)
@@ -196,7 +208,7 @@ def _marked_pieces(
     table: Table, own: Schema, fields: dict[str, Any]
 ) -> Iterator[tuple[Table, int]]:
     """Yield a batch's rows as floats, in pieces, each with a hash of it and of the fields."""
-    categories = [tuple(values.tolist()) for values in own.categories.values()]
+    categories = [hash(tuple(values.tolist())) for values in own.categories.values()]
     sums = [_checksum(fields[name]) for name in sorted(fields) if name != "qid"]
     shared = table.shape, tuple(own.feature_names or ()), *categories, *sums
     if isinstance(table, SparseTable):
@@ -206,6 +218,15 @@ def _marked_pieces(
             yield DenseTable(values), hash((shared, _checksum(values)))
 
 
+def _next_copy(pieces: Iterator[tuple[Table, int]], home: Backend) -> tuple[Table, int] | None:
+    """An iterator may refill its buffer while the piece is still in use."""
+    with home.activate():
+        piece, mark = next(pieces, (None, 0))
+        copy = None if piece is None else (piece.snapshot(), mark)
+        home.wait()
+    return copy
+
+
 def read_stream(source: DataIter, reader: Reader) -> tuple[Table, Schema, RowInfo]:
     """Make a first pass. The table makes another whenever it is read, and holds it to the first."""
     survey, marks = _Survey(), []
@@ -213,6 +234,7 @@ def read_stream(source: DataIter, reader: Reader) -> tuple[Table, Schema, RowInf
         survey.add(batch, table, own, fields)
         with table.home.activate():
             marks += [mark for _, mark in _marked_pieces(table, own, fields)]
+            table.home.wait()
 
     def changed(row: int) -> ValueError:
         return ValueError(
@@ -224,7 +246,9 @@ def read_stream(source: DataIter, reader: Reader) -> tuple[Table, Schema, RowInf
     def parts(schema: Schema) -> Iterator[Table]:
         expected, row = iter(marks), 0
         for _, table, own, fields in _read_each(each_batch(source), reader):
-            for piece, mark in _marked_pieces(table, own, fields):
+            pieces = _marked_pieces(table, own, fields)
+            while marked := _next_copy(pieces, table.home):
+                piece, mark = marked
                 if mark != next(expected, None):
                     raise changed(row)
                 yield piece if own is schema else conform(piece, own, schema)
@@ -235,12 +259,25 @@ def read_stream(source: DataIter, reader: Reader) -> tuple[Table, Schema, RowInf
     return survey.finish(parts, SOLO)
 
 
+def _as_asked(
+    table: Table, own: Schema, info: RowInfo, reader: Reader
+) -> tuple[Table, Schema, RowInfo]:
+    """Apply a reader's options to a matrix that was saved with its own."""
+    if reader.like is not None:
+        return conform(table, own, reader.like), reader.like, info
+    if reader.missing is not None and reader.missing == reader.missing != own.missing:
+        raise ValueError("missing cannot be given for a saved matrix, which has its own.")
+    return table, own.relabelled(reader.feature_names, reader.feature_types), info
+
+
 def read_data(data: Any, reader: Reader) -> tuple[Table, Schema, RowInfo]:
     """Read an iterator, a file, or data in memory, whose values the table may then share."""
     if isinstance(data, DataIter):
         return read_stream(data, reader)
     in_file: dict[str, Any] = {}
     if isinstance(data, str) or hasattr(data, "__fspath__"):
+        if is_binary(data):
+            return _as_asked(*read_binary(data), reader)
         from gpuboost.data.files import read_matrix_file
 
         data, in_file = read_matrix_file(data)

@@ -11,8 +11,9 @@ from uuid import UUID
 
 import numpy as np
 
-from gpuboost.backends import adopt, home_of, is_on_gpu
+from gpuboost.backends import CPU, adopt, home_of, is_on_gpu
 from gpuboost.backends.state import Array
+from gpuboost.data.notation import MISSING_NUMBERS
 from gpuboost.data.schema import TIME_KINDS
 from gpuboost.data.table import float_type
 
@@ -28,6 +29,7 @@ class Column(NamedTuple):
     categories: np.ndarray | None = None
     time_kind: str | None = None  # Set if the values or the categories are seconds.
     is_declared: bool = False  # The categories have the order of the column's own type.
+    is_ordered: bool = False  # That order ranks them.
 
     def as_numbers(self) -> "Column":
         """Return the values that the codes stand for."""
@@ -37,6 +39,13 @@ class Column(NamedTuple):
             raise TypeError(f"has text such as {self.categories[0]!r} in place of numbers")
         numbers = np.append(self.categories.astype(np.float64), np.nan)
         return Column(look_up(numbers, self.values), "float", time_kind=self.time_kind)
+
+    def as_values(self) -> np.ndarray:
+        """Return a host array of the numbers, or of the categories with NaN for missing."""
+        values = CPU.to_host(self.values)
+        if self.categories is None:
+            return values
+        return np.append(self.categories.astype(object), np.nan)[values]
 
     def as_categories(self) -> "Column":
         """Return a host column of integers as codes, which stay exact where floats would not."""
@@ -135,6 +144,9 @@ def from_codes(codes: Array, distinct: list[Any], is_declared: bool) -> Column:
     if types <= {str} and len(set(distinct)) == len(distinct):
         return Column(codes, "c", np.array(distinct, object), None, is_declared)
     present = [None if _is_null(item) else item for item in distinct]
+    texts = {item for item in present if isinstance(item, str)}
+    if not is_declared and len(texts) < len(set(present) - {None}) and texts <= MISSING_NUMBERS:
+        present = [None if isinstance(item, str) else item for item in present]  # As in [1.5, "?"].
     kinds = {_kind_of(type(item)) for item in present if item is not None}
     time_kind = next((kind for kind in TIME_KINDS if kind in kinds), None)
     if len(kinds) > 1:

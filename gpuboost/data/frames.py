@@ -4,10 +4,12 @@ pandas, polars, Arrow and cuDF have readers of their own, because narwhals gives
 codes nor device arrays. It opens lazy frames and those of every other library.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,7 +27,12 @@ from gpuboost.data.columns import (
 from gpuboost.data.sparse import SparseTable, join_sparse_columns
 from gpuboost.data.table import DenseTable, float_type
 
-_ARRAY_LIBRARIES = ("numpy", "cupy", "torch", "jax", "jaxlib", "builtins")
+_CLASSES = {
+    "pandas": ("DataFrame", "Series", "Index", "api.extensions.ExtensionArray"),
+    "polars": ("DataFrame", "Series"),
+    "pyarrow": ("Table", "RecordBatch", "Array", "ChunkedArray"),
+    "cudf": ("DataFrame", "Series", "Index"),
+}
 _SMALL_CELLS = 1 << 16
 _FEW_ROWS = 16
 
@@ -60,13 +67,15 @@ class Frame:
         return columns
 
 
-def _find_library(kind: type) -> str:
-    """Return the package that a class comes from, or the frame library that it extends."""
-    packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
-    return next((name for name in packages if name in _READERS), packages[0])
+def _find_library(kind: type) -> str | None:
+    """Return the frame library of a class. One that nobody has imported cannot be it."""
+    for name, classes in _CLASSES.items():
+        if (module := sys.modules.get(name)) and issubclass(kind, attrgetter(*classes)(module)):
+            return name
+    return None
 
 
-library_of: Callable[[type], str] = cache(_find_library)
+library_of: Callable[[type], str | None] = cache(_find_library)
 
 
 def open_frame(data: Any, by_value: bool = False) -> Frame | None:
@@ -83,8 +92,8 @@ def open_frame(data: Any, by_value: bool = False) -> Frame | None:
     if library == "polars" and hasattr(data, "get_columns"):
         return _frame(data.columns, data.to_series, _read_polars)
     if library == "pyarrow" and hasattr(data, "column_names"):
-        return _frame(data.column_names, data.column, _read_arrow)
-    if library in _READERS and hasattr(data, "__len__"):
+        return _frame(data.column_names, data.column, read_arrow)
+    if library is not None:
         name = getattr(data, "name", None)
         return _frame(None if name in (None, "") else [name], lambda at: data, _READERS[library])
     if isinstance(data, Mapping):
@@ -99,7 +108,8 @@ def open_frame(data: Any, by_value: bool = False) -> Frame | None:
         return _frame(keys, lambda at: [row.get(keys[at]) for row in data], from_objects)
     if isinstance(data, np.ndarray) and (fields := data.dtype.names):
         return _frame(fields, lambda at: data[fields[at]], _read_any)
-    return None if library in _ARRAY_LIBRARIES else _open_through_narwhals(data)
+    is_array = isinstance(data, Sequence) or hasattr(data, "__dlpack__")
+    return None if is_array else _open_through_narwhals(data)
 
 
 def frame_of_array(values: np.ndarray) -> Frame:
@@ -126,6 +136,8 @@ def _is_scalar(value: Any) -> bool:
 
 
 def _read_any(data: Any) -> Column:
+    if isinstance(data, Column):
+        return data
     reader = _READERS.get(library_of(type(data)))
     if _is_scalar(data):
         raise TypeError("is a single value, but other columns are lists")
@@ -151,7 +163,7 @@ def _open_through_narwhals(data: Any) -> Frame | None:
 
         return Frame(_names(names), len(names), collect, _read_any)
     if isinstance(frame, nw.DataFrame | nw.Series):
-        is_known = library_of(type(frame.to_native())) in _READERS
+        is_known = library_of(type(frame.to_native())) is not None
         return open_frame(frame.to_native() if is_known else frame.to_arrow())
     if hasattr(data, "__arrow_c_stream__"):
         import pyarrow as pa
@@ -179,7 +191,7 @@ def _pandas_block(frame: Any) -> tuple[DenseTable | SparseTable, list[str]] | No
         and np.may_share_memory(frame.iloc[:1].to_numpy(), frame.iloc[:, 0].to_numpy())
     ):
         common = dtypes[0] if len(distinct) == 1 else float_type(*distinct)
-        return DenseTable(frame.to_numpy(common)), types
+        return DenseTable(np.asarray(frame.to_numpy(common))), types
     return None
 
 
@@ -196,6 +208,7 @@ def _open_pandas(frame: Any, by_value: bool) -> Frame:
 
 
 def _read_pandas(series: Any) -> Column:
+    """Under cudf.pandas, arrays are proxies with a GPU's interface; `asarray` gives plain ones."""
     import pandas as pd
 
     dtype = series.dtype
@@ -203,23 +216,24 @@ def _read_pandas(series: Any) -> Column:
         return from_array(np.asarray(series))
     array = getattr(series, "array", series)
     if isinstance(dtype, pd.CategoricalDtype):
-        return from_codes(array.codes, dtype.categories.tolist(), is_declared=True)
+        column = from_codes(np.asarray(array.codes), dtype.categories.tolist(), is_declared=True)
+        return column._replace(is_ordered=bool(dtype.ordered))
     if isinstance(array, pd.arrays.ArrowExtensionArray):
-        return _read_arrow(array.__arrow_array__())
+        return read_arrow(array.__arrow_array__())
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return from_array(array.tz_convert(None).to_numpy())
+        return from_array(np.asarray(array.tz_convert(None).to_numpy()))
     if isinstance(dtype, pd.SparseDtype):
         return from_array(np.asarray(array))
     if dtype.kind in "biuf":  # Nullable.
-        plain = from_array(array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0)))
-        return _with_nulls(plain, array.isna())
+        filled = array.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
+        return _with_nulls(from_array(np.asarray(filled)), np.asarray(array.isna()))
     try:
         codes, distinct = pd.factorize(array)
     except TypeError:  # The cells cannot be hashed, and this says what they hold.
         return from_objects(array.tolist())
     if not len(distinct) and isinstance(dtype, np.dtype):
         return from_objects([None] * len(codes))
-    return from_codes(codes, np.asarray(distinct, object).tolist(), is_declared=False)
+    return from_codes(np.asarray(codes), np.asarray(distinct, object).tolist(), is_declared=False)
 
 
 def _with_nulls(column: Column, is_null: np.ndarray) -> Column:
@@ -229,7 +243,7 @@ def _with_nulls(column: Column, is_null: np.ndarray) -> Column:
     return column._replace(values=np.where(is_null, gap, column.values))
 
 
-def _read_arrow(array: Any) -> Column:
+def read_arrow(array: Any) -> Column:
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -240,16 +254,16 @@ def _read_arrow(array: Any) -> Column:
         name = "float" if types.is_floating(kind) else "i" if types.is_boolean(kind) else "int"
         return Column(array.to_numpy(zero_copy_only=False), name)
     if types.is_decimal(kind):  # The direct cast rounds twice, and so differs from float(Decimal).
-        return _read_arrow(array.cast(pa.string()).cast(pa.float64()))
+        return read_arrow(array.cast(pa.string()).cast(pa.float64()))
     if types.is_null(kind):
         return Column(np.full(len(array), np.nan, np.float32), "float")
     if types.is_time(kind):
         ticks = array.cast(pa.time64("ns")).cast(pa.int64())
-        return _read_arrow(ticks.cast(pa.duration("ns")))._replace(time_kind="time")
+        return read_arrow(ticks.cast(pa.duration("ns")))._replace(time_kind="time")
     if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
         return from_array(array.to_numpy(zero_copy_only=False))
     if types.is_run_end_encoded(kind):
-        return _read_arrow(pc.run_end_decode(array))
+        return read_arrow(pc.run_end_decode(array))
     if isinstance(kind, pa.BaseExtensionType):
         return from_objects(array.to_pylist())
     is_declared = types.is_dictionary(kind)
@@ -264,7 +278,7 @@ def _read_arrow(array: Any) -> Column:
     codes = array.indices.cast(pa.int32())
     codes = (codes.fill_null(-1) if codes.null_count else codes).to_numpy()
     column = from_codes(codes, array.dictionary.to_pylist(), types.is_dictionary(kind))
-    return column._replace(is_declared=is_declared)
+    return column._replace(is_declared=is_declared, is_ordered=is_declared and kind.ordered)
 
 
 def _read_polars(series: Any) -> Column:
@@ -293,7 +307,8 @@ def _read_polars(series: Any) -> Column:
         return from_codes(np.full(len(series), -1), [], False) if is_blank_text else column
     distinct = dtype.categories if is_declared else series.drop_nulls().unique()
     codes = series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
-    return from_codes(codes.to_numpy(), distinct.to_list(), is_declared)
+    column = from_codes(codes.to_numpy(), distinct.to_list(), is_declared)
+    return column._replace(is_ordered=is_declared)
 
 
 def _read_cudf(series: Any) -> Column:
@@ -304,7 +319,8 @@ def _read_cudf(series: Any) -> Column:
     if name == "category" or name.startswith(("object", "str")):
         encoded = series.astype("category").cat
         codes = adopt(encoded.codes.astype("int32").fillna(-1).to_cupy())
-        return from_codes(codes, encoded.categories.to_pandas().tolist(), name == "category")
+        column = from_codes(codes, encoded.categories.to_pandas().tolist(), name == "category")
+        return column._replace(is_ordered=bool(getattr(dtype, "ordered", False)))
     if name.startswith(("datetime", "timedelta")):
         naive = series.dt.tz_convert(None) if getattr(dtype, "tz", None) else series
         ticks, is_null = naive.astype("int64").fillna(0).to_cupy(), naive.isna().to_cupy()
@@ -318,9 +334,9 @@ def _read_cudf(series: Any) -> Column:
     return Column(adopt(values), TYPE_BY_KIND[plain.kind])
 
 
-_READERS: dict[str, Callable[[Any], Column]] = {
+_READERS: dict[str | None, Callable[[Any], Column]] = {
     "pandas": _read_pandas,
     "polars": _read_polars,
-    "pyarrow": _read_arrow,
+    "pyarrow": read_arrow,
     "cudf": _read_cudf,
 }

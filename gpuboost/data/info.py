@@ -9,7 +9,7 @@ from gpuboost.backends import CPU, home_of
 from gpuboost.backends.state import Array
 from gpuboost.data.arrays import as_column, as_numbers, require
 
-_PER_ROW = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
+PER_ROW = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +29,18 @@ class RowInfo:
     @property
     def row_weight(self) -> Array | None:
         """The weight of each row, or None if there are none or they belong to queries."""
-        return self.weight if self.weight is not None and len(self.weight) == self.n_rows else None
+        if self.weight is None or len(self.weight) == self.n_rows:
+            return self.weight
+        self._check_length("weight", len(self.weight))  # Its groups may never have come.
+        return None
 
-    def updated(self, group: Any = None, qid: Any = None, **given: Any) -> "RowInfo":
-        """Return a copy with the fields that are not None checked and replaced."""
+    def updated(
+        self, group: Any = None, qid: Any = None, groups_may_follow: bool = False, **given: Any
+    ) -> "RowInfo":
+        """Return a copy with the fields that are not None checked and replaced.
+
+        With `groups_may_follow`, fewer weights than rows are taken to be those of queries.
+        """
         info = self
         if group is not None and qid is not None:
             raise ValueError("Give group or qid, not both.")
@@ -42,22 +50,29 @@ class RowInfo:
         for name, data in given.items():
             if data is not None:
                 info = replace(info, **{name: info._read(name, data)})
+        if info.weight is not None:
+            # Old weights may be about to be replaced, along with their groups.
+            may_wait = info.query_offsets is None or self.query_offsets is not None
+            is_early = groups_may_follow and may_wait and 0 < len(info.weight) < self.n_rows
+            if not is_early:
+                info._check_length("weight", len(info.weight))
         return info
 
     def take(self, rows: np.ndarray) -> "RowInfo":
         """Return the given rows. Neighbours from one query stay one query."""
-        offsets, picks = None, dict.fromkeys(_PER_ROW, rows)
+        offsets, picks = None, dict.fromkeys(PER_ROW, rows)
         if self.query_offsets is not None:
             query = self.query_offsets.searchsorted(rows, "right") - 1
             starts = np.flatnonzero(np.diff(query, prepend=-1))
             offsets = np.append(starts, len(rows))
-            if self.row_weight is None:
-                picks["weight"] = query[starts]
-        taken = {
-            name: values[home_of(values).to_device(picks[name])]
-            for name in _PER_ROW
-            if (values := getattr(self, name)) is not None
-        }
+        if self.row_weight is None and offsets is not None:
+            picks["weight"] = query[starts]
+        taken = {}
+        for name in PER_ROW:
+            if (values := getattr(self, name)) is not None:
+                home = home_of(values)
+                with home.activate():
+                    taken[name] = values[home.to_device(picks[name])]
         return replace(self, n_rows=len(rows), query_offsets=offsets, **taken)
 
     def _read(self, name: str, data: Any) -> Array:
@@ -75,7 +90,8 @@ class RowInfo:
             raise ValueError(f"{name} cannot have shape {values.shape}.")
         if name == "base_margin" and self.n_rows and values.size % self.n_rows == 0:
             values = values.reshape(self.n_rows, -1) if values.ndim == 1 and values.size else values
-        self._check_length(name, len(values))
+        if name != "weight":
+            self._check_length(name, len(values))
         if name.endswith(("weight", "weights")):
             require(name, values, xp.isfinite(values) & (values >= 0), "finite and ≥ 0")
         elif is_matrix:
@@ -107,9 +123,7 @@ class RowInfo:
 
     def _offsets_of_ids(self, qid: Any) -> np.ndarray:
         column = as_column(qid, "qid")
-        ids = shown = CPU.to_host(column.values)
-        if column.categories is not None:
-            shown = np.append(column.categories.astype(object), np.nan)[ids]
+        ids, shown = CPU.to_host(column.values), column.as_values()
         self._check_length("qid", len(ids))
         require("qid", shown, shown == shown, "present")
         starts = np.flatnonzero(np.append(len(ids) > 0, ids[1:] != ids[:-1]))

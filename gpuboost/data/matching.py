@@ -1,30 +1,30 @@
 """Fits data to a model: columns by name, and categories by value."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime, time
+from datetime import time
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
+from gpuboost.data.arrays import RowError
+from gpuboost.data.categories import whole_number
 from gpuboost.data.columns import seconds_of
-from gpuboost.data.schema import Schema, check_category_count, refuse_repeats
+from gpuboost.data.schema import Schema, refuse_repeats
 from gpuboost.data.sparse import SparseTable
-from gpuboost.data.table import Table, blank, float_type
-
-_TIME_PARSERS: dict[str | None, Any] = {
-    "datetime": datetime.fromisoformat,
-    "time": time.fromisoformat,
-}
+from gpuboost.data.table import DenseTable, Table, blank, float_type
+from gpuboost.data.text import Misfit, TextKind, TextParser
 
 
 class Recoding(NamedTuple):
-    """Turns keys[i] into results[i], and anything else into NaN."""
+    """Turns keys[i] into results[i], any other number into `other`, and NaN into NaN."""
 
     keys: np.ndarray | None  # Sorted float64, or None for the codes 0, 1, 2, ...
     results: np.ndarray  # Floats, with one more at the end that is NaN.
+    other: float = np.nan
 
     def apply(self, backend: Backend, values: Array) -> Array:
         xp, unknown = backend.xp, len(self.results) - 1
@@ -35,7 +35,13 @@ class Recoding(NamedTuple):
             values = values.astype(np.float64)
             places = xp.minimum(xp.searchsorted(keys, values), unknown)
             places = xp.where(keys[places] == values, places, unknown)
-        return backend.to_device(self.results)[places]
+        found = backend.to_device(self.results)[places]
+        if self.other == self.other:
+            found = xp.where((places == unknown) & (values == values), self.other, found)
+        return found
+
+
+_TO_MISSING = Recoding(np.empty(0), np.array([np.nan], np.float32))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +82,9 @@ class MatchedTable:
     def take(self, rows: np.ndarray) -> "MatchedTable":
         return replace(self, source=self.source.take(rows))
 
+    def head(self, n_rows: int) -> "MatchedTable":
+        return replace(self, source=self.source.head(n_rows))  # type: ignore[attr-defined]
+
     def snapshot(self) -> "MatchedTable":
         return replace(self, source=self.source.snapshot())
 
@@ -89,12 +98,13 @@ def match_columns(
         names = None  # Such names do not show which columns are the extra ones.
     if names is not None and wanted is not None and names != wanted:
         positions = dict(zip(names, range(width), strict=True))
-        absent = [name for name in wanted if name not in positions]
-        if not absent:
+        optional = {wanted[feature] for feature in schema.left_out}
+        absent = [name for name in wanted if name not in positions and name not in optional]
+        if not absent and width:
             if len(positions) < width:
                 refuse_repeats([name for name in names if name in set(wanted)])
-            return [positions[name] for name in wanted]
-        is_unnamed = len(absent) == len(wanted) and _are_positions(names)
+            return [positions.get(name, 0) for name in wanted]
+        is_unnamed = len(absent) == len(wanted) - len(optional) and _are_positions(names)
         if validate and not is_unnamed:
             more = f" and {len(absent) - 5:,} more" if len(absent) > 5 else ""
             raise ValueError(
@@ -111,6 +121,16 @@ def match_columns(
     return None
 
 
+def skip_left_out(picks: list[int] | None, schema: Schema) -> list[int] | None:
+    """Return picks in which a column that is used stands in for each that is left out."""
+    if not schema.left_out:
+        return picks
+    picks = picks or list(range(schema.n_features))
+    used = (at for feature, at in enumerate(picks) if feature not in schema.left_out)
+    stand_in = next(used, picks[0])
+    return [stand_in if feature in schema.left_out else at for feature, at in enumerate(picks)]
+
+
 def _are_positions(names: list[str] | None) -> bool:
     """pandas numbers the columns of a frame that was given no names."""
     return names is not None and all(name == str(at) for at, name in enumerate(names))
@@ -121,26 +141,31 @@ def conform(table: Table, own: Schema, schema: Schema, validate: bool = True) ->
 
     Returns `table` itself if nothing has to change.
     """
+    if table.shape == (0, 0):
+        return DenseTable(np.empty((0, schema.n_features), np.float32))
     if own.width_is_open and own.n_features != schema.n_features and isinstance(table, SparseTable):
-        table, own = table.with_width(schema.n_features), _as_wide_as(own, schema)
+        table, own = table.with_width(schema.n_features), as_wide_as(own, schema)
     picks = match_columns(own.feature_names, own.n_features, schema, validate)
     if own.from_sparse and schema.absent_is_missing and own.missing != 0:
         table = table if own.absent_is_missing else _with_absent_missing(table)
-    # Data that names no marker takes the model's.
-    missing = np.nan if own.missing_is_given or own.missing == own.missing else schema.missing
-    if missing == missing:
-        table = _with_marker(table, own, missing)
+    markers = [number for number in schema.notation.numbers if number not in own.notation.numbers]
+    names_marker = own.missing_is_given or own.missing == own.missing
+    if not names_marker and schema.missing == schema.missing:
+        markers.append(schema.missing)
+    for marker in markers:
+        table = _with_marker(table, own, marker)
 
-    features = {*schema.categories, *schema.times}
-    if special := {*own.categories, *own.times}:
+    features = {*schema.categories, *schema.times, *schema.left_out}
+    if special := {*own.categories, *own.times, *own.left_out}:
         features |= special if picks is None else {f for f, at in enumerate(picks) if at in special}
     recodings = {}
     for feature in sorted(features):
         pair = _Pair(table, own, feature if picks is None else picks[feature], schema, feature)
-        if (recoding := pair.recoding(validate)) is not None:
+        if (recoding := pair.recoding(validate, [*markers, own.missing])) is not None:
             recodings[feature] = recoding
     if not recodings:
         return pick_columns(table, picks)
+    picks = skip_left_out(picks, schema)
     return MatchedTable(table, np.array(picks or range(schema.n_features)), recodings)
 
 
@@ -152,7 +177,7 @@ def pick_columns(table: Table, picks: list[int] | None) -> Table:
     return MatchedTable(table, np.array(picks), {})
 
 
-def _as_wide_as(own: Schema, schema: Schema) -> Schema:
+def as_wide_as(own: Schema, schema: Schema) -> Schema:
     kept = tuple(feature for feature in own.features_with_nan if feature < schema.n_features)
     return replace(
         own,
@@ -195,15 +220,23 @@ class _Pair:
     schema: Schema
     feature: int
 
-    def recoding(self, validate: bool) -> Recoding | None:
+    def recoding(self, validate: bool, markers: list[float]) -> Recoding | None:
         own, schema = self.own, self.schema
+        if self.feature in schema.left_out:
+            return None if self.source in own.left_out else _TO_MISSING
+        if self.source in own.left_out:
+            raise ValueError(
+                f"Column {schema.name_of(self.feature)!r} was left out of this matrix as an ID, "
+                "but the model uses it. Build the matrix with ref=dtrain, or use inplace_predict."
+            )
         given, known = own.categories.get(self.source), schema.categories.get(self.feature)
         had, has = schema.times.get(self.feature), own.times.get(self.source)
         is_text = given is not None and given.dtype == object
-        if has != had and not is_text and (has or own.feature_types):  # Arrays may hold seconds.
+        if has != had and not is_text and (has or own.from_frame):  # Arrays may hold seconds.
             self._require_blank(f"{has or 'number'}s", f"{had}s" if had else "no times")
         if given is None:
-            holds_codes = own.feature_types is not None and own.feature_types[self.source] == "c"
+            is_marked = own.feature_types is not None and own.feature_types[self.source] == "c"
+            holds_codes = is_marked or (schema.absent_is_missing and not own.from_frame)
             return None if known is None or holds_codes else self._of_numbers(known, validate)
         if known is None and schema.categorical[self.feature]:
             # The model knows only codes. XGBoost takes a category type's, whatever the values.
@@ -211,181 +244,109 @@ class _Pair:
                 self._require_blank("text", "category codes whose values the model does not know")
             if is_text or schema.absent_is_missing:
                 return None
+        values = given.tolist()
+        if is_text and (known is None or (known.dtype != object and len(known))):
+            values = self._parsed(values, markers)
         if known is None:
-            return self._of_codes(self.values_like(None))
-        if len(given) <= len(known) and given.tolist() == known[: len(given)].tolist():
+            return _of_codes(values, np.float64)
+        if len(values) == len(known) and values == known.tolist():
             return None
-        codes = schema.codes_of(self.feature)
-        return self._of_codes([codes.get(value, np.nan) for value in self.values_like(known)])
+        index = schema.index_of(self.feature)
+        if index.is_text and not is_text and values:
+            self._require_spellings(known)
+        codes = [*index.find(values), index.new]  # Bins made with `ref` hold a code for new ones.
+        return _of_codes(
+            [self._unseen if code == index.new else code for code in codes], np.float32
+        )
 
-    def values_like(self, known: np.ndarray | None) -> list[Any]:
-        """Return the data's categories as text or as numbers, whichever the model has."""
-        given = self.own.categories[self.source]
-        if known is not None and not len(known):
-            return given.tolist()
-        wants_text = known is not None and known.dtype == object
-        if wants_text == (given.dtype == object) or not len(given):
-            return given.tolist()
-        if known is not None and wants_text:
-            spelt = _spellings(known)
-            if not spelt:
-                self._require_blank("numbers", f"text such as {known[0]!r}")
-            return [spelt.get(value, str(value)) for value in given.tolist()]
-        kind = self.schema.times.get(self.feature)
-        numbers = [_parse(text, kind) for text in given]
-        if None in numbers:
-            self._require_blank(
-                f"text such as {given[numbers.index(None)]!r}", f"{kind or 'number'}s"
-            )
-        return [np.nan if number is None else number for number in numbers]
+    @property
+    def _unseen(self) -> float:
+        return np.nan
 
-    def _of_codes(self, results: Sequence[float]) -> Recoding | None:
-        table = np.array([*results, np.nan], np.float64)
-        if np.array_equal(table[:-1], np.arange(len(results))):
-            return None
-        is_codes = self.feature in self.schema.categories
-        return Recoding(None, table.astype(np.float32) if is_codes else table)
+    def _parsed(self, texts: list[str], markers: list[float]) -> list[Any]:
+        """Return the numbers or seconds that text spells. Long whole numbers stay exact."""
+        kind, name = self.schema.times.get(self.feature), self.schema.name_of(self.feature)
+        parser = TextParser(model=self.schema.notation)
+        try:
+            if kind == "datetime":
+                return parser.parse(TextKind.DATE, texts, name).tolist()
+            if kind:
+                return [_time_of_day(texts, at, kind) for at in range(len(texts))]
+            numbers = parser.parse(TextKind.NUMBER, texts, name).tolist()
+        except Misfit as misfit:
+            has = f"text such as {texts[misfit.index]!r}"
+            self._require_blank(has, f"{kind or 'number'}s", f" {misfit}.")
+            return [np.nan] * len(texts)
+        return [
+            np.nan if x in markers else (whole_number(text) or x) if abs(x) >= 2**53 else x
+            for x, text in zip(numbers, texts, strict=True)
+        ]
+
+    def _require_spellings(self, known: np.ndarray, remedy: str = "") -> dict[float, Any]:
+        """Numbers can stand for text only if some of it spells numbers, and no two the same."""
+        spelt = self.schema.index_of(self.feature).by_number
+        if not spelt or None in spelt.values():
+            self._require_blank("numbers", f"text such as {known[0]!r}", remedy)
+            return {}
+        return spelt
 
     def _of_numbers(self, known: np.ndarray, validate: bool) -> Recoding | None:
-        keys, codes = known, np.arange(len(known))
-        if known.dtype == object and len(known):
-            spelt = _spellings(known)
-            if not spelt and not validate:
-                return None
-            if not spelt:
-                self._require_blank(
-                    "numbers",
-                    f"text such as {known[0]!r}",
-                    " If they are the model's codes, mark the column with feature_types 'c'.",
-                )
-            keys = np.array(list(spelt))
-            codes = np.array([self.schema.codes_of(self.feature)[text] for text in spelt.values()])
-        keys, firsts = np.unique(keys.astype(np.float64), return_index=True)
+        index = self.schema.index_of(self.feature)
+        remedy = " If they are the model's codes, mark the column with feature_types 'c'."
+        if index.is_text and not validate and not index.by_number:
+            return None
+        codes = self._require_spellings(known, remedy) if index.is_text else index.codes
+        keys, firsts = np.unique(np.array(list(codes), np.float64), return_index=True)
         if len(keys) < len(codes):
             self._require_blank("plain numbers", "categories too large to tell apart as floats")
-        return Recoding(keys, np.append(codes[firsts], np.nan).astype(np.float32))
+        if not self.own.from_frame and validate:
+            self._refuse_codes(np.setdiff1d(np.arange(len(known)), keys), remedy)
+        results = np.append(np.array(list(codes.values()))[firsts], np.nan)
+        return Recoding(keys, results.astype(np.float32), self._unseen)
+
+    def _refuse_codes(self, codes: np.ndarray, remedy: str) -> None:
+        """Refuse an array with one of these codes, which are no category's value."""
+        finder = Recoding(codes.astype(np.float64), np.append(codes, np.nan))
+        found = (
+            self._first(lambda values: finder.apply(self.table.home, values))
+            if len(codes)
+            else None
+        )
+        if found:
+            raise RowError(
+                f"Column {self.schema.name_of(self.feature)!r} has {found[1]:.0f} in ",
+                found[0],
+                f", which is none of its categories. Numbers are matched by value.{remedy}",
+            )
 
     def _require_blank(self, has: str, had: str, remedy: str = "") -> None:
         """Refuse a column of the wrong type, unless all its values are missing."""
-        home = self.table.home
+        if self._first(lambda values: values):
+            raise ValueError(
+                f"Column {self.schema.name_of(self.feature)!r} holds {has}, but in "
+                f"training it held {had}.{remedy}"
+            )
+
+    def _first(self, convert: Callable[[Array], Array]) -> tuple[int, float] | None:
+        """Return the first row of the column that is not NaN once converted, and that value."""
+        home, start = self.table.home, 0
         with home.activate():
             for batch in self.table.batches(home, np.array([self.source])):
-                if home.to_host((batch == batch).any()):
-                    raise ValueError(
-                        f"Column {self.schema.name_of(self.feature)!r} holds {has}, but in "
-                        f"training it held {had}.{remedy}"
-                    )
-
-
-def _parse(text: str, time_kind: str | None = None) -> float | None:
-    try:
-        if time_kind:
-            return seconds_of(_TIME_PARSERS[time_kind](text))
-        return int(text) if text.isdigit() and len(text) < 19 else float(text)
-    except (KeyError, ValueError):
+                values = convert(batch[:, 0])
+                if home.to_host((values == values).any()):
+                    row = int(home.to_host((values == values).argmax()))
+                    return start + row, float(home.to_host(values[row]))
+                start += len(batch)
         return None
 
 
-def _spellings(texts: np.ndarray) -> dict[float, str]:
-    """Return the texts that spell numbers, by number; none if two spell the same."""
-    parsed = [(_parse(text), text) for text in texts]
-    pairs = [
-        (number, text) for number, text in parsed if number is not None and np.isfinite(number)
-    ]
-    spelt = dict(pairs)
-    return spelt if len(spelt) == len(pairs) else {}
+def _of_codes(results: Sequence[float], dtype: type) -> Recoding | None:
+    table: np.ndarray = np.array([*results, np.nan], dtype)
+    return None if np.array_equal(table[:-1], np.arange(len(results))) else Recoding(None, table)
 
 
-def widen(schema: Schema, own: Schema) -> Schema:
-    """Return a model's schema with the categories that further training data brings."""
-    if own.width_is_open and own.n_features < schema.n_features:
-        own = _as_wide_as(own, schema)
-    picks = match_columns(own.feature_names, own.n_features, schema)
-    if new_nan := _features_with_nan(own, picks).difference(schema.features_with_nan):
-        with_nan = sorted(new_nan.union(schema.features_with_nan))
-        schema = replace(schema, features_with_nan=tuple(with_nan))
-    widened = {}
-    for feature, known in schema.categories.items():
-        source = feature if picks is None else picks[feature]
-        given = own.categories.get(source)
-        if given is None or (len(known) and (known.dtype == object) != (given.dtype == object)):
-            continue
-        codes = schema.codes_of(feature)
-        new = given[np.array([value not in codes for value in given.tolist()], bool)]
-        if len(new):
-            check_category_count(schema.name_of(feature), len(known) + len(new))
-            widened[feature] = np.concatenate([known, new]) if len(known) else new
-    return replace(schema, categories=schema.categories | widened) if widened else schema
-
-
-def _features_with_nan(own: Schema, picks: list[int] | None) -> set[int]:
-    found = set(own.features_with_nan)
-    return found if picks is None else {f for f, at in enumerate(picks) if at in found}
-
-
-def merge_schemas(schemas: Sequence[Schema]) -> Schema:
-    """Return the schema of a table from those of its parts, to `conform` each part to.
-
-    Categories keep their order if all parts agree on it, and are sorted otherwise.
-    """
-    first = schemas[0]
-    parts = []
-    for index, part in enumerate(schemas):
-        try:
-            match_columns(None, part.n_features, first)
-            parts.append((part, match_columns(part.feature_names, part.n_features, first)))
-        except ValueError:
-            odd = set(part.feature_names or ()).symmetric_difference(first.feature_names or ())
-            raise ValueError(
-                f"All parts of the data need the same columns, but part {index} has "
-                f"{part.n_features} and part 0 has {first.n_features}"
-                + (f", and only one of them has {min(odd)!r}." if odd else ".")
-            ) from None
-    merged = replace(
-        first,
-        from_sparse=any(part.from_sparse for part in schemas),
-        features_with_nan=tuple(sorted(set().union(*(_features_with_nan(*p) for p in parts)))),
-    )
-    if all(part.feature_types is None for part in schemas):
-        return merged
-    types, categories = [], {}
-    times: dict[int, str] = {}
-    plain_text: set[int] = set()
-    for feature in range(first.n_features):
-        places = [(part, feature if picks is None else picks[feature]) for part, picks in parts]
-        types.append(_merge_types(first.name_of(feature), places))
-        lists = [part.categories[at] for part, at in places if at in part.categories]
-        if lists and types[-1] == "c":
-            categories[feature] = _merge_categories(first.name_of(feature), lists)
-        times.update((feature, part.times[at]) for part, at in places if at in part.times)
-        plain_text.update(feature for part, at in places if at in part.plain_text)
-    return replace(
-        merged,
-        feature_types=types,
-        categories=categories,
-        times=times,
-        plain_text=frozenset(plain_text),
-    )
-
-
-def _merge_types(name: str, places: list[tuple[Schema, int]]) -> str:
-    """A part where the column is all missing reads as float, or as having no categories."""
-    kinds = {
-        part.feature_types[at]
-        for part, at in places
-        if part.feature_types and (at not in part.categories or len(part.categories[at]))
-    }
-    if "c" in kinds and kinds & {"int", "i"}:
-        raise ValueError(f"Column {name!r} holds categories in some parts and numbers in others.")
-    return "c" if "c" in kinds or not kinds else kinds.pop() if len(kinds) == 1 else "float"
-
-
-def _merge_categories(name: str, lists: list[np.ndarray]) -> np.ndarray:
-    lists = [values for values in lists if len(values)] or lists
-    if len({values.dtype == object for values in lists}) > 1:
-        raise ValueError(f"Column {name!r} holds text in some parts and numbers in others.")
-    if all(np.array_equal(values, lists[0]) for values in lists[1:]):
-        return lists[0]
-    union = set().union(*(values.tolist() for values in lists))
-    check_category_count(name, len(union))
-    return np.array(sorted(union), np.result_type(*lists))
+def _time_of_day(texts: list[str], index: int, kind: str) -> float:
+    with suppress(ValueError):
+        if kind == "time":
+            return seconds_of(time.fromisoformat(texts[index])) if texts[index] else np.nan
+    raise Misfit(texts, index, f"is not a {kind}")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,25 +17,23 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts
 from gpuboost.collective import SOLO, Collective
 from gpuboost.data.batches import Reader, read_data
+from gpuboost.data.binary import write_binary
 from gpuboost.data.binned import Binned, bin_table, store_table
+from gpuboost.data.columns import as_array
 from gpuboost.data.cuts import find_cuts
-from gpuboost.data.info import RowInfo
+from gpuboost.data.inference import infer_schema
+from gpuboost.data.info import PER_ROW, RowInfo
+from gpuboost.data.matching import conform
 from gpuboost.data.paging import Cache, Paging
-from gpuboost.data.reading import conform
-from gpuboost.data.schema import Schema
+from gpuboost.data.reading import read_like
+from gpuboost.data.schema import Categories, Schema, check_width
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.stream import DataIter
-from gpuboost.data.table import DenseTable, FrameTable, Table, read_whole
+from gpuboost.data.table import DenseTable, FrameTable, Table, count_present, read_whole
+from gpuboost.output import output_home
 from gpuboost.params import Params
 
-_FLOAT_FIELDS = (
-    "label",
-    "weight",
-    "base_margin",
-    "label_lower_bound",
-    "label_upper_bound",
-    "feature_weights",
-)
+_FLOAT_FIELDS = (*PER_ROW, "feature_weights")
 
 
 class _KnownCuts(NamedTuple):
@@ -60,11 +59,37 @@ def refuse_column_split(mode: int) -> None:
 
 
 class DMatrix:
-    """Data for training or prediction. Keeps a copy of the values, and bins them for each fit.
+    """Features, with their labels and weights, for `train`, `cv` and `Booster.predict`.
 
-    A DataIter is kept in place of a copy, and read again whenever the values are needed.
-    `silent` and `nthread` are accepted for XGBoost's sake; the `nthread` parameter of `train`
-    limits threads.
+    The matrix keeps a copy of the values, and bins them for each fit. `QuantileDMatrix` keeps only
+    the bins, and so takes less memory.
+
+    Parameters
+    ----------
+    data
+        An array, a data frame or a sparse matrix, on the host or a GPU; a dict or a list of dicts;
+        the path of a CSV, Parquet, LIBSVM or `save_binary` file; or a `DataIter`, which is kept in
+        place of a copy and read again whenever the values are needed.
+    label
+        One target for each row, or a column for each of several targets.
+    weight
+        One weight for each row, or in ranking for each query.
+    base_margin
+        Each row's offset, such as the logarithm of its exposure. It is added to the trees' sum.
+    missing
+        A number that means missing, beside NaN.
+    feature_names, feature_types
+        These replace a frame's own. Type "c" is categories, and "q" is numbers.
+    group, qid
+        For ranking: the size of each query, or each row's query. A query's rows are together.
+    label_lower_bound, label_upper_bound
+        For `survival:aft`: the range in which each row's time lies.
+    feature_weights
+        How likely each feature is to be drawn by column sampling.
+    enable_categorical
+        If False, a text or category column is an error.
+    silent, nthread, data_split_mode
+        Accepted for XGBoost's sake. The `nthread` parameter of `train` limits threads.
     """
 
     table: Table
@@ -75,6 +100,10 @@ class DMatrix:
     _cuts: _KnownCuts | None = None
     _codes: Callable[[], Binned | None] = staticmethod(lambda: None)
     _codes_paging: Paging | None = None
+    _keeps_codes = False
+    _inferred: tuple[Schema, DMatrix | None] | None = (
+        None  # From which schema, and None for itself.
+    )
 
     def __init__(
         self,
@@ -111,6 +140,15 @@ class DMatrix:
             feature_weights=feature_weights,
         )
 
+    def __repr__(self) -> str:
+        info, n_categorical = self.info, int(self.schema.categorical.sum())
+        facts = [f"{self.num_row():,} rows", f"{self.num_col():,} features"]
+        facts += [f"{n_categorical:,} categorical"] * bool(n_categorical)
+        facts += [name for name in _FLOAT_FIELDS if getattr(info, name) is not None]
+        if info.query_offsets is not None:
+            facts.append(f"{len(info.query_offsets) - 1:,} queries")
+        return f"<{type(self).__name__}: {', '.join(facts)}>"
+
     @staticmethod
     def assemble(
         table: Table, schema: Schema, info: RowInfo, collective: Collective = SOLO
@@ -123,19 +161,40 @@ class DMatrix:
 
     def like(self, schema: Schema, validate: bool = True) -> DMatrix:
         """Return this matrix with a model's columns and category codes."""
-        table = (
-            self.table
-            if schema is self.schema
-            else conform(self.table, self.schema, schema, validate)
-        )
+        if schema is self.schema:
+            return self
+        table = conform(self.table, self.schema, schema, validate)
         if table is self.table and np.array_equal(schema.categorical, self.schema.categorical):
             return self
         matched = DMatrix.assemble(table, schema, self.info, self.collective)
         matched._cache = self._cache
         return matched
 
+    def for_training(self) -> DMatrix:
+        """Return the matrix that a new model learns from: text is parsed, and IDs are left out."""
+        check_width(self.num_col())
+        if self._inferred is None or self._inferred[0] is not self.schema:
+            schema = infer_schema(self.schema)
+            self._inferred = self.schema, None if schema is self.schema else self.like(schema)
+        matrix = self._inferred[1] or self
+        matrix.info, matrix.collective = self.info, self.collective
+        return matrix
+
+    @contextmanager
+    def keeping_codes(self) -> Iterator[None]:
+        """Keep the codes from one fit to the next, on any device, while the block runs."""
+        matrix = self.for_training()
+        matrix._keeps_codes = True
+        try:
+            yield
+        finally:
+            matrix._keeps_codes = False
+            if (codes := matrix._codes()) is not None:
+                matrix._remember(codes, matrix._codes_paging)
+
     @property
     def suits_bins(self) -> bool:
+        """Whether a fit works on bins; on very wide sparse data it works on the entries."""
         return not (isinstance(self.table, SparseTable) and self.table.too_wide_for_bins)
 
     def cuts(self, backend: Backend, params: Params) -> Cuts:
@@ -162,7 +221,8 @@ class DMatrix:
 
     def _remember(self, codes: Binned, paging: Paging | None) -> Binned:
         """A GPU bins quickly and has little memory, so its codes last only as long as their fit."""
-        self._codes = weakref.ref(codes) if codes.backend.is_gpu else lambda: codes
+        is_kept = self._keeps_codes or codes.backend.keeps_codes
+        self._codes = (lambda: codes) if is_kept else weakref.ref(codes)
         self._codes_paging = paging
         return codes
 
@@ -171,33 +231,38 @@ class DMatrix:
         found = {id(each): each for each in (self.table, self._codes())}.values()
         return sum(b.device_bytes for b in found if isinstance(b, Binned) and b.backend is backend)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _held_table(self, verb: str) -> DenseTable | FrameTable | SparseTable:
         if not isinstance(self.table, DenseTable | FrameTable | SparseTable):
             raise TypeError(
-                "Only a DMatrix that holds its values can be pickled, not one made from bins or "
+                f"Only a DMatrix that holds its values can be {verb}, not one made from bins or "
                 "from an iterator. Pickle the data, and build the matrix where it is needed."
             )
+        return self.table
+
+    def __getstate__(self) -> dict[str, Any]:
         # `replace` leaves out what a table has cached, such as its device.
-        return {"table": replace(self.table), "schema": self.schema, "info": self.info}
+        table = replace(self._held_table("pickled"))
+        return {"table": table, "schema": self.schema, "info": self.info}
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
-        raise NotImplementedError(
-            "XGBoost's binary format for matrices is not supported. Keep the data as Parquet, "
-            "which DMatrix and ParquetIter read, or pickle the matrix."
-        )
+        """Write the matrix to a file that `DMatrix(fname)` reads back.
+
+        The format is gpuboost's own, not XGBoost's. Unlike a pickle, it holds no code.
+        """
+        write_binary(fname, self._held_table("saved"), self.schema, self.info)
 
     def num_row(self) -> int:
+        """Return the number of rows."""
         return self.table.shape[0]
 
     def num_col(self) -> int:
+        """Return the number of features."""
         return self.table.shape[1]
 
     def num_nonmissing(self) -> int:
         """Count the values that are not missing; of sparse data, only those that are stored."""
-        table, home = self.table, self.table.home
-        with home.activate():
-            arrays = [table.data] if isinstance(table, SparseTable) else table.batches(home)
-            return sum(int(home.to_host((array == array).sum())) for array in arrays)
+        table = self.table
+        return table.count_stored() if isinstance(table, SparseTable) else count_present(table)
 
     def get_data(self) -> Any:
         """Return the values that are not missing as a SciPy CSR matrix. Sparse data stays so."""
@@ -216,41 +281,72 @@ class DMatrix:
         return csr_matrix((values[present], present), shape=values.shape)
 
     def get_quantile_cut(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return (offsets, values): feature f's bins begin at values[offsets[f]:offsets[f + 1]]."""
-        if not self.suits_bins:
+        """Return (offsets, values), where feature f has `values[offsets[f]:offsets[f + 1]]`.
+
+        For a number these are the edges of its bins, from -inf to inf. For a categorical feature
+        they are its codes.
+        """
+        data = self.for_training()
+        if not data.suits_bins:
             raise ValueError("Very wide sparse data is trained on from its entries, without cuts.")
-        backend = select_backend("auto", self.table.home, quiet=True)
+        backend = select_backend("auto", data.table.home, quiet=True)
         with backend.activate():
-            cuts = self.cuts(
-                backend, Params(max_bin=self._cuts.max_bin) if self._cuts else Params()
+            params = Params(max_bin=data._cuts.max_bin) if data._cuts else Params()
+            cuts = data.cuts(backend, params)
+        edges = [
+            floors[1:-1] if is_categorical else np.append(floors[1:], np.inf)
+            for floors, is_categorical in zip(
+                np.split(cuts.floors, cuts.offsets[1:-1]), cuts.categorical, strict=True
             )
-        return cuts.offsets - np.arange(len(cuts.offsets)), cuts.floors[~np.isnan(cuts.floors)]
+        ]
+        return np.cumsum([0, *map(len, edges)], dtype=np.uint64), np.concatenate(edges)
 
-    def get_categories(self, export_to_arrow: bool = False) -> Any:
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
         """Return the values behind the category codes. `to_arrow` works whatever the argument."""
-        from gpuboost.model.tables import Categories
-
         return Categories(self.schema)
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> DMatrix:
-        """Return the given rows."""
+        """Return a matrix of the rows at the given positions, or of those that a mask selects.
+
+        A matrix with queries needs `allow_groups`; neighbours from one query stay one query.
+        """
         if self.info.query_offsets is not None and not allow_groups:
             raise ValueError("Slicing a matrix with query groups needs allow_groups=True.")
-        rows = np.arange(self.num_row())[CPU.to_host(rindex) if len(rindex) else []]
+        rows = np.arange(self.num_row())[CPU.to_host(as_array(rindex)) if len(rindex) else []]
         with self.table.home.activate():
             return DMatrix.assemble(self.table.take(rows), self.schema, self.info.take(rows))
 
     def set_info(
-        self, *, feature_names: Any = None, feature_types: Any = None, **info: Any
+        self,
+        *,
+        label: Any = None,
+        weight: Any = None,
+        base_margin: Any = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
+        feature_weights: Any = None,
     ) -> None:
-        """Set any of the constructor's labels, weights, groups, margins, names and types."""
-        self.info = self.info.updated(**info)
-        if feature_names is not None:
-            self.feature_names = feature_names
-        if feature_types is not None:
-            self.feature_types = feature_types
+        """Replace those of the constructor's arguments that are given."""
+        info = self.info.updated(
+            group,
+            qid,
+            groups_may_follow=True,
+            label=label,
+            weight=weight,
+            base_margin=base_margin,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_weights=feature_weights,
+        )
+        self.schema = self.schema.relabelled(feature_names, feature_types)
+        self.info = info
 
     def set_float_info(self, field: str, data: Any) -> None:
+        """Set label, weight, base_margin, a label bound or feature_weights, by name."""
         self.set_info(**{_checked_field(field): data})
 
     set_float_info_npy2d = set_float_info
@@ -264,20 +360,27 @@ class DMatrix:
         self.set_info(**{field: data})
 
     def set_label(self, label: Any) -> None:
+        """Set one target for each row, or a column for each of several targets."""
         self.set_info(label=label)
 
     def set_weight(self, weight: Any) -> None:
+        """Set one weight for each row, or for each query; the groups may be set afterwards."""
         self.set_info(weight=weight)
 
     def set_base_margin(self, margin: Any) -> None:
+        """Set each row's offset, with a column for each of the model's outputs."""
         self.set_info(base_margin=margin)
 
     def set_group(self, group: Any) -> None:
+        """Set the number of rows in each query, in order."""
         self.set_info(group=group)
 
     def get_float_info(self, field: str) -> Array:
-        """Return a field, empty if not set, on the device that the features came from."""
-        values, home = getattr(self.info, _checked_field(field)), self.table.home
+        """Return a copy of label, weight, base_margin, a label bound or feature_weights, by name.
+
+        It is empty if the field is not set.
+        """
+        values, home = getattr(self.info, _checked_field(field)), output_home(self.table.home)
         if values is None:
             return home.xp.empty(0, np.float32)
         with home.activate():
@@ -285,25 +388,31 @@ class DMatrix:
         return values[:, 0] if values.shape[1:] == (1,) else values
 
     def get_uint_info(self, field: str) -> np.ndarray:
+        """Return "group_ptr": the row at which each query starts, and then the number of rows."""
         if field != "group_ptr":
             raise ValueError(f"The only integer field is 'group_ptr', not {field!r}.")
         offsets = self.info.query_offsets
         return np.array([] if offsets is None else offsets, np.uint32)
 
     def get_label(self) -> Array:
+        """Return the labels: (n_rows), or (n_rows, n_targets)."""
         return self.get_float_info("label")
 
     def get_weight(self) -> Array:
+        """Return the weights of the rows or queries; empty if there are none."""
         return self.get_float_info("weight")
 
     def get_base_margin(self) -> Array:
+        """Return the offsets: (n_rows), or (n_rows, n_outputs); empty if there are none."""
         return self.get_float_info("base_margin")
 
     def get_group(self) -> np.ndarray:
+        """Return the number of rows in each query; empty if there are none."""
         return np.diff(self.get_uint_info("group_ptr"))
 
     @property
     def feature_names(self) -> list[str] | None:
+        """The columns' names, by which data is matched to a model."""
         return copy.copy(self.schema.feature_names)
 
     @feature_names.setter
@@ -312,9 +421,25 @@ class DMatrix:
 
     @property
     def feature_types(self) -> list[str] | None:
+        """The columns' types: "c" is categories; "q", "float", "int" and "i" are numbers."""
         return copy.copy(self.schema.feature_types)
 
     @feature_types.setter
     def feature_types(self, types: Sequence[str] | None) -> None:
-        types = [types] * self.num_col() if isinstance(types, str) else types
-        self.schema = replace(self.schema, feature_types=None if types is None else list(types))
+        untyped = replace(self.schema, feature_types=None) if types is None else self.schema
+        self.schema = untyped.relabelled(None, types)
+
+
+def matrix_for(
+    schema: Schema, data: Any, missing: float | None = None, validate: bool = True, **info: Any
+) -> DMatrix:
+    """Return a DMatrix, or any other data, with a model's columns and codes. Nothing is copied.
+
+    `info` is what `RowInfo.updated` takes, and replaces a DMatrix's own.
+    """
+    if not isinstance(data, DMatrix):
+        table = read_like(data, schema, missing, validate)
+        return DMatrix.assemble(table, schema, RowInfo(*table.shape).updated(**info))
+    if missing is not None:
+        raise ValueError("missing cannot be given with a DMatrix, which has its own.")
+    return DMatrix.assemble(data.like(schema, validate).table, schema, data.info.updated(**info))

@@ -1,7 +1,9 @@
 """Matrices that keep only their bins."""
 
+import sys
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,18 +14,30 @@ from gpuboost.data.batches import Reader, read_data
 from gpuboost.data.binned import Binned, bin_table, store_table
 from gpuboost.data.matrix import DMatrix, cache_of, refuse_column_split
 from gpuboost.data.paging import Paging, StoredPages
+from gpuboost.data.sparse import SparseTable
 from gpuboost.memory import plan_bins
 from gpuboost.params import Params, read_params, resolve_params
 
 
 class QuantileDMatrix(DMatrix):
-    """Data in memory or from a DataIter that is binned at once, on `device`, and keeps no values.
+    """A matrix that is binned at once and keeps no values, so it takes about a byte a cell.
 
-    An evaluation set takes the training matrix as `ref`, to share its cuts. Bins that would not
-    leave room for a fit, on the device or under `memory_limit`, are paged. Cuts come from a sample
-    of fixed size, so `max_quantile_batches` has nothing to limit. The other keywords are DMatrix's.
+    It takes `DMatrix`'s arguments, and these:
+
+    max_bin
+        The most bins of a feature, 256 by default. A fit uses the matrix's.
+    ref
+        The training matrix. Data for evaluation or prediction needs it, to share its bins.
+    device
+        Where the bins are kept: "auto" by default, "cpu", "cuda" or "cuda:N".
+    memory_limit
+        Bins that would not leave room for a fit, on the device or under this limit, are paged.
+    max_quantile_batches
+        Accepted for XGBoost's sake: bins come from a sample of fixed size.
     """
 
+    _ref: "weakref.ref[DMatrix] | None" = None
+    _n_stored: int | None = None  # Of sparse data, whose bins do not show what was absent.
     _is_external = False
     _most_held = 1.0  # The largest share of stored pages that a fit keeps on the device.
 
@@ -32,6 +46,8 @@ class QuantileDMatrix(DMatrix):
         data: Any,
         label: Any = None,
         *,
+        weight: Any = None,
+        base_margin: Any = None,
         max_bin: int | None = None,
         ref: DMatrix | None = None,
         device: str | None = None,
@@ -41,10 +57,14 @@ class QuantileDMatrix(DMatrix):
         feature_names: Sequence[str] | None = None,
         feature_types: Sequence[str] | None = None,
         nthread: int | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
         enable_categorical: bool = True,
         max_quantile_batches: int | None = None,
         data_split_mode: int = 0,
-        **info: Any,
     ) -> None:
         refuse_column_split(data_split_mode)
         if ref is not None and not isinstance(ref, DMatrix):
@@ -57,29 +77,57 @@ class QuantileDMatrix(DMatrix):
         params = resolve_params(read_params(given))
         self.max_bin: int = params.max_bin
         self._cache, self._layout_lock = cache_of(data), threading.Lock()
+        if ref is not None:
+            self._ref, ref = weakref.ref(ref), ref.for_training()
         like = None if ref is None else ref.schema
         reader = Reader(missing, feature_names, feature_types, enable_categorical, like)
         self.table, self.schema, self.info = read_data(data, reader)
-        self.set_info(label=label, **info)
+        self.set_info(
+            label=label,
+            weight=weight,
+            base_margin=base_margin,
+            group=group,
+            qid=qid,
+            label_lower_bound=label_lower_bound,
+            label_upper_bound=label_upper_bound,
+            feature_weights=feature_weights,
+        )
+        self._bin(ref, params, nthread or 0)
+
+    def _bin(self, ref: DMatrix | None, params: Params, n_threads: int) -> None:
+        if isinstance(self.table, SparseTable):
+            self._n_stored = self.table.count_stored()
+        if ref is None:
+            inferred = self.for_training()
+            self.table, self.schema = inferred.table, inferred.schema
+            self._inferred = self.schema, None
+            del inferred
         if not (self.suits_bins and (ref is None or ref.suits_bins)):
             self.table = self.table.snapshot()
             return
         backend = select_backend(params.device, self.table.home, quiet=True)
-        with backend.activate(nthread or 0):
+        with self.table.home.activate(n_threads), backend.activate(n_threads):
             try:
                 cuts = (self if ref is None else ref).cuts(backend, params)
-                paging = plan_bins(backend, params, self, cuts.n_codes)
-                self._lay_out(backend, cuts, paging)
+                self._lay_out(backend, cuts, plan_bins(backend, params, self, cuts.n_codes))
             finally:
                 backend.release()
 
-    def __del__(self) -> None:
-        """Hand the bins' memory back to the device, rather than to CuPy's pool."""
-        backend = getattr(vars(self).get("table"), "backend", None)
-        if backend is not None and backend.is_gpu:
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        """Hand the bins' memory back to the device. At exit, even this module's names are gone."""
+        if not is_exiting() and (backend := getattr(vars(self).get("table"), "backend", None)):
             vars(self).clear()
-            with suppress(Exception), backend.activate():  # CUDA may be gone at exit, or by a fork.
+            with suppress(Exception), backend.activate():  # A forked child cannot use CUDA.
                 backend.release()
+
+    @property
+    def ref(self) -> "weakref.ref[DMatrix] | None":
+        """A weak reference to the matrix whose bins this one shares, or None."""
+        return self._ref
+
+    def num_nonmissing(self) -> int:
+        """Count the values that are not missing; of sparse data, only those that were stored."""
+        return super().num_nonmissing() if self._n_stored is None else self._n_stored
 
     def _lay_out(self, backend: Backend, cuts: Cuts, paging: Paging | None) -> None:
         if paging is None and not self._is_external:
@@ -88,6 +136,7 @@ class QuantileDMatrix(DMatrix):
             self.table = store_table(backend, self.table, cuts, paging or Paging(), self._cache)
 
     def cuts(self, backend: Backend, params: Params) -> Cuts:
+        """Return the cuts that the matrix was built with."""
         if not isinstance(self.table, Binned):
             return super().cuts(backend, params)
         if "max_bin" in params.given and params.max_bin != self.max_bin:
@@ -98,6 +147,7 @@ class QuantileDMatrix(DMatrix):
         return self.table.cuts
 
     def binned(self, backend: Backend, params: Params, cuts: Cuts | None = None) -> Binned:
+        """Return the codes, moved to `backend` or paged if the fit needs that."""
         if not isinstance(self.table, Binned):
             return super().binned(backend, params, cuts)
         if not (cuts or self.cuts(backend, params)).same_as(self.table.cuts):
@@ -124,13 +174,37 @@ class ExtMemQuantileDMatrix(QuantileDMatrix):
     """A QuantileDMatrix whose bins wait in host memory or a file, as its DataIter chooses.
 
     A fit on a GPU keeps as many of them there as it has room for, and at most the share
-    1 − `cache_host_ratio`.
+    1 − `cache_host_ratio`. The other arguments are `QuantileDMatrix`'s.
     """
 
     _is_external = True
 
-    def __init__(self, data: Any, *, cache_host_ratio: float | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        data: Any,
+        *,
+        missing: float | None = None,
+        nthread: int | None = None,
+        max_bin: int | None = None,
+        ref: DMatrix | None = None,
+        enable_categorical: bool = True,
+        max_quantile_batches: int | None = None,
+        cache_host_ratio: float | None = None,
+        device: str | None = None,
+        memory_limit: int | str | None = None,
+        **row_info: Any,
+    ) -> None:
         if cache_host_ratio is not None and not 0 <= cache_host_ratio <= 1:
             raise ValueError(f"cache_host_ratio must be in [0, 1], not {cache_host_ratio!r}.")
         self._most_held = 1 - (cache_host_ratio or 0)
-        super().__init__(data, **options)
+        super().__init__(
+            data,
+            missing=missing,
+            nthread=nthread,
+            max_bin=max_bin,
+            ref=ref,
+            enable_categorical=enable_categorical,
+            device=device,
+            memory_limit=memory_limit,
+            **row_info,
+        )

@@ -9,14 +9,16 @@ import numpy as np
 
 from gpuboost.backends import CPU, home_of
 from gpuboost.data.arrays import open_data
-from gpuboost.data.columns import Column
+from gpuboost.data.columns import Column, look_up
 from gpuboost.data.frames import Frame, library_of
-from gpuboost.data.matching import conform, match_columns, merge_schemas, pick_columns, widen
-from gpuboost.data.schema import MAX_CATEGORIES, Schema, check_category_count
+from gpuboost.data.matching import conform, match_columns, pick_columns, skip_left_out
+from gpuboost.data.merging import widen
+from gpuboost.data.schema import MAX_CATEGORIES, Schema
 from gpuboost.data.sparse import SparseTable, is_sparse, read_sparse
 from gpuboost.data.table import DenseTable, FrameTable, Table
+from gpuboost.data.text import Misfit, TextKind, TextParser
 
-__all__ = ["conform", "merge_schemas", "read_like", "read_table", "widen"]
+__all__ = ["read_like", "read_table", "widen"]
 
 
 def read_table(
@@ -26,7 +28,7 @@ def read_table(
     feature_types: Sequence[str] | None = None,
     enable_categorical: bool = True,
 ) -> tuple[Table, Schema]:
-    """Read data and infer its schema. The table may share memory with `data`."""
+    """Read data with its own schema, in which text is categories. They may share memory."""
     marker = np.nan if missing is None else _checked_marker(missing)
     source = _open(data, marker)
     if isinstance(source, Frame):
@@ -43,20 +45,29 @@ def read_table(
         None if feature_types is None else list(feature_types),
         missing=marker,
         missing_is_given=missing is not None,
+        from_frame=names is not None,
     )
     if isinstance(source, SparseTable):
         return source, replace(_sparse(schema, data), features_with_nan=source.columns_with_nan())
     if not isinstance(source, Frame):
         return source, schema
+    if not width:
+        return DenseTable(np.empty((getattr(data, "shape", (0,))[0], 0), np.float32)), schema
     if source.block is not None and _suits_blocks(marker):
-        table, types = source.block
+        block, types = source.block
         types = schema.feature_types or types
-        return table.with_missing(marker), replace(schema, feature_types=types)
+        return block.with_missing(marker), replace(schema, feature_types=types)
     columns = [
         _for_training(column, schema, feature, enable_categorical)
         for feature, column in enumerate(source.read(range(width)))
     ]
-    return _join(columns, schema)
+    table, schema = _join(columns, schema)
+    if feature_types is not None:
+        return table, schema
+    with table.home.activate():
+        counts = {feature: (columns[feature].values >= 0).sum() for feature in schema.plain_text}
+        plain_text = {feature: int(CPU.to_host(count)) for feature, count in counts.items()}
+    return table, replace(schema, plain_text=plain_text)
 
 
 def read_like(
@@ -68,7 +79,7 @@ def read_like(
         type(data) is np.ndarray
         and data.shape[1:] == (schema.n_features,)
         and data.dtype.kind in "biuf"
-        and not schema.categories
+        and schema.takes_numbers_as_they_are
     ):
         return DenseTable(data, marker)
     knows_values = len(schema.categories) == np.count_nonzero(schema.categorical)
@@ -76,8 +87,10 @@ def read_like(
     if not isinstance(source, Frame):
         own = Schema(source.shape[1], missing=marker, missing_is_given=True)
         return conform(source, _sparse(own, data) if is_sparse(data) else own, schema, validate)
-    picks = match_columns(source.names, source.width, schema, validate)
-    own = Schema(schema.n_features, missing=marker, missing_is_given=True)
+    picks = skip_left_out(match_columns(source.names, source.width, schema, validate), schema)
+    own = Schema(
+        schema.n_features, missing=marker, missing_is_given=True, from_frame=bool(source.names)
+    )
     if (
         source.block is not None
         and _suits_blocks(marker)
@@ -144,32 +157,32 @@ def _for_training(column: Column, schema: Schema, feature: int, allows_categorie
     if column.categories is None:
         return column
     if types is not None and types[feature] != "c":
-        try:
+        if column.categories.dtype != object:
             return column.as_numbers()
-        except TypeError as error:
+        try:
+            numbers = TextParser().parse(TextKind.NUMBER, column.categories, name)
+        except Misfit as misfit:
             raise TypeError(
-                f"Column {name!r} has feature type {types[feature]!r}, but {error}."
+                f"Column {name!r} has feature type {types[feature]!r}, but has text: {misfit}."
             ) from None
+        return Column(look_up(np.append(numbers, np.nan), column.values), "float")
     if not allows_categories:
         raise ValueError(
             f"Column {name!r} holds text or categories, but enable_categorical is False."
         )
-    if column.is_declared:
-        if len(column.categories) <= MAX_CATEGORIES:
-            return column
-        home = home_of(column.values)
-        with home.activate():
-            kept = CPU.to_host(home.xp.unique(column.values[column.values >= 0]))
-        check_category_count(name, len(kept))
-        return column.keeping(kept)
-    check_category_count(name, len(column.categories))
-    return column.keeping(column.categories.argsort())
+    if len(column.categories) <= MAX_CATEGORIES:
+        return column if column.is_declared else column.keeping(column.categories.argsort())
+    if not column.is_declared:
+        return column  # These will not stay categories, so their order does not matter.
+    home = home_of(column.values)
+    with home.activate():
+        return column.keeping(CPU.to_host(home.xp.unique(column.values[column.values >= 0])))
 
 
 def _join(columns: list[Column], schema: Schema) -> tuple[Table, Schema]:
     """Return the columns as a table, and `schema` with what they hold."""
     values, markers = [], []
-    categories, times, plain_text = {}, {}, set()
+    categories, times, plain_text = {}, {}, {}
     for feature, column in enumerate(columns):
         marker = np.nan if column.time_kind else schema.missing
         if column.categories is not None:
@@ -178,7 +191,7 @@ def _join(columns: list[Column], schema: Schema) -> tuple[Table, Schema]:
             assert column.categories is not None
             categories[feature], marker = column.categories, -1.0
             if not column.is_declared:
-                plain_text.add(feature)
+                plain_text[feature] = 0
         if column.time_kind:
             times[feature] = column.time_kind
         values.append(column.values)
@@ -188,5 +201,6 @@ def _join(columns: list[Column], schema: Schema) -> tuple[Table, Schema]:
         feature_types=schema.feature_types or [column.feature_type for column in columns],
         categories=categories,
         times=times,
-        plain_text=frozenset(plain_text),
+        plain_text=plain_text,
+        ordered=frozenset(f for f, column in enumerate(columns) if column.is_ordered),
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends import adopt, home_of, is_on_gpu
+from gpuboost.backends import CPU, adopt, home_of, is_on_gpu
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
@@ -43,6 +43,11 @@ class SparseTable:
             indices = self.indices[home.xp.isnan(self.data)]
             return tuple(home.to_host(home.xp.unique(indices)).tolist()) if len(indices) else ()
 
+    def count_stored(self) -> int:
+        """Count the entries that are not missing."""
+        with self.home.activate():
+            return int(self.home.to_host((self.data == self.data).sum()))
+
     def with_width(self, width: int) -> "SparseTable":
         if width < self.shape[1]:
             return self.with_columns(np.arange(width))
@@ -63,7 +68,7 @@ class SparseTable:
             slots = self._slot_finder(home, distinct)(self.indices)
             kept = home.xp.flatnonzero(slots >= 0)
             indices = home.to_device(firsts.astype(self.indices.dtype))[slots[kept]]
-            rows = rows_of_entries(home, self.indptr, len(self.data))[kept]
+            rows = home.row_ids(self.indptr, len(self.data))[kept]
             order = home.xp.argsort(rows * len(columns) + indices)
             return replace(
                 self,
@@ -88,7 +93,7 @@ class SparseTable:
             height = rows.stop - rows.start
             ends = backend.to_device(self.indptr[rows.start : rows.stop + 1]) - start
             slots = backend.to_device(self.indices[start:stop])
-            cells = rows_of_entries(backend, ends, stop - start) * width
+            cells = backend.row_ids(ends, stop - start) * width
             if columns is None:
                 cells += slots
             else:  # Entries of other columns all land in one spare cell.
@@ -122,7 +127,7 @@ class SparseTable:
         indptr = home.xp.zeros(len(rows) + 1, np.int64)
         indptr[1:] = home.xp.cumsum(self.indptr[picked + 1] - starts)
         count = int(home.to_host(indptr[-1]))
-        shifts = (starts - indptr[:-1])[rows_of_entries(home, indptr, count)]
+        shifts = (starts - indptr[:-1])[home.row_ids(indptr, count)]
         entries = home.xp.arange(count) + shifts
         return replace(
             self,
@@ -140,11 +145,7 @@ class SparseTable:
 
 
 def rows_of_entries(backend: Backend, indptr: Array, n_entries: int) -> Array:
-    """Return the row of each entry, as int64. `indptr` starts at 0."""
-    if backend.is_gpu:  # CuPy's repeat takes its counts from the host.
-        entries = backend.xp.arange(n_entries, dtype=indptr.dtype)
-        return backend.xp.searchsorted(indptr[1:], entries, "right")
-    return np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+    return backend.row_ids(indptr, n_entries)
 
 
 def is_sparse(data: Any) -> bool:
@@ -156,13 +157,13 @@ def read_sparse(matrix: Any, missing: float) -> SparseTable:
     if len(matrix.shape) != 2:
         raise ValueError(f"data must be 2-D, but has shape {matrix.shape}.")
     n_rows, n_columns = map(int, matrix.shape)
-    check_width(n_columns)
+    check_width(n_columns, least=0)
     if matrix.dtype.kind not in "biuf":
         raise TypeError(f"data must hold real numbers, not {matrix.dtype}.")
     stored = getattr(matrix, "data", None)
-    home = home_of(adopt(stored) if is_on_gpu(stored) else np.empty(0))
-    with home.activate():
-        csr = matrix.tocsr() if home.is_gpu else _checked_csr(matrix)
+    is_scipy = not is_on_gpu(stored)
+    with (CPU if is_scipy else home_of(adopt(stored))).activate():
+        csr = _checked_csr(matrix) if is_scipy else matrix.tocsr()
         if not csr.has_canonical_format:
             csr = csr.copy()
             csr.sum_duplicates()

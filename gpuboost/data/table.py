@@ -57,10 +57,8 @@ def blank(backend: Backend, values: Array, missing: float) -> Array:
         marker = values.dtype.type(missing)
     if np.isinf(marker) != np.isinf(missing) or (marker == 0) != (missing == 0):
         return values  # The type has no such number.
-    if marker == 0 and backend.is_gpu:  # CuPy would take subnormal float32 values for zero too.
-        is_marked = values.view(f"u{values.itemsize}") << 1 == 0
-    else:
-        is_marked = values == marker
+    # Zero goes by its bits, since CuPy would take subnormal float32 values for it too.
+    is_marked = values.view(f"u{values.itemsize}") << 1 == 0 if marker == 0 else values == marker
     return backend.xp.where(is_marked, values.dtype.type(np.nan), values)
 
 
@@ -99,8 +97,11 @@ class DenseTable:
     def take(self, rows: np.ndarray) -> "DenseTable":
         return replace(self, values=self.values[self.home.to_device(rows)])
 
+    def head(self, n_rows: int) -> "DenseTable":
+        return DenseTable(self.values[:n_rows], self.missing)
+
     def snapshot(self) -> "DenseTable":
-        if self.home.is_gpu:
+        if self.home.queues_work:
             with self.home.activate():
                 return replace(self, values=self.values.copy())
         copy = np.empty(self.shape, self.values.dtype)
@@ -135,20 +136,21 @@ class FrameTable:
         self, backend: Backend, features: Sequence[int], rows: slice, dtype: np.dtype
     ) -> Array:
         batch = backend.xp.empty((rows.stop - rows.start, len(features)), dtype)
+        is_queued = backend.queues_work or self.home.queues_work
 
         def fill(block: slice) -> None:
             source = slice(rows.start + block.start, rows.start + block.stop)
             staged = backend.xp.empty((len(features), block.stop - block.start), dtype)
             for slot, feature in enumerate(features):
                 values, marker = self.columns[feature][source], self.markers[feature]
-                if backend.is_gpu or self.home.is_gpu:
+                if is_queued:
                     values = backend.to_device(values)
                 if marker == marker:
                     values = blank(backend, values.astype(float_type(values.dtype)), marker)
                 staged[slot] = values
             batch[block] = staged.T
 
-        if backend.is_gpu or self.home.is_gpu:
+        if is_queued:
             fill(slice(0, len(batch)))
         else:
             for_each(fill, spans(len(batch), _BLOCK_ROWS))
@@ -159,17 +161,26 @@ class FrameTable:
         taken = [values[on_device if is_on_gpu(values) else rows] for values in self.columns]
         return replace(self, columns=taken)
 
+    def head(self, n_rows: int) -> "FrameTable":
+        return FrameTable([values[:n_rows] for values in self.columns], self.markers)
+
     def snapshot(self) -> "FrameTable":
         copies = list(self.columns)
 
         def copy(feature: int) -> None:
             copies[feature] = copies[feature].copy()
 
-        if self.home.is_gpu or self.shape[0] < _BLOCK_ROWS:
+        if self.home.queues_work or self.shape[0] < _BLOCK_ROWS:
             with self.home.activate():
                 return replace(self, columns=[values.copy() for values in copies])
         for_each(copy, range(len(copies)))
         return replace(self, columns=copies)
+
+
+def count_present(table: Table) -> int:
+    home = table.home
+    with home.activate():
+        return sum(int(home.to_host((batch == batch).sum())) for batch in table.batches(home))
 
 
 def read_whole(table: Table, backend: Backend, columns: np.ndarray | None = None) -> Array:

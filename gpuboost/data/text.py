@@ -1,0 +1,236 @@
+"""Tells whether a column's text is numbers, booleans, dates or categories, and converts it.
+
+Files and frames share these rules. They work on a column's distinct values.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from enum import Enum
+from itertools import takewhile
+
+import numpy as np
+
+from gpuboost.data.dates import DATE_LIKE, USUAL_FORMATS, read_dates
+from gpuboost.data.notation import Notation
+
+# What a reader would call a number, whether or not it can be converted.
+NUMBER_LIKE = re.compile(
+    r"[-+−(]?[$€£¥]?\s?[-+−]?(?:\d+(?:,\d\d(?=,)|[.,'’\s]\d{3})*(?:[.,]\d*)?|[.,]\d+)"
+    r"(?:[eE][-+]?\d+)?\s?[-%$€£¥)]?|[-+]?(?:inf|Inf|Infinity)"
+)
+_WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* (?:[^\W\d_]|[°/]){1,4}")
+_MAY_HOLD_VALUES = re.compile(r"\d|true|false|inf", re.IGNORECASE)
+_OTHER_MARK = {".": ",", ",": "."}
+_SPACING = "'’ \xa0\u202f\u2009"  # These group digits whatever the decimal mark.
+_NUMERALS = {
+    mark: re.compile(
+        rf"[-+−]?(?:(?=[{mark}]?\d)(?:\d*|(?!0)\d{{1,3}}(?:[{other}{_SPACING}]\d{{3}})+)"
+        rf"(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?|(?i:inf|infinity|nan))|"
+    ).fullmatch
+    for mark, other in _OTHER_MARK.items()
+}
+_TO_PLAIN = {
+    mark: str.maketrans(mark + "−", ".-", other + _SPACING) for mark, other in _OTHER_MARK.items()
+}
+_BOOLEANS = {"true": 1.0, "false": 0.0, "": np.nan}
+_VOTERS = 2000  # Distinct values that decide a column's kind.
+_FEW_VALUES = (
+    10  # So few, such as "36 mo" and "60 mo", make good categories; many are measurements.
+)
+_FEW_CODES, _FEW_WORDS = 30, 5
+
+Texts = Sequence[str] | np.ndarray
+
+
+class TextKind(Enum):
+    NUMBER = "number"
+    BOOLEAN = "boolean"
+    DATE = "date"
+    CATEGORY = "category"
+
+
+class Misfit(ValueError):
+    """The text at `index` cannot be read. `fixes` name the command line's options that help."""
+
+    def __init__(self, texts: Texts, index: int, problem: str, *fixes: str) -> None:
+        super().__init__(f"{texts[index].strip()[:60]!r} {problem}")
+        self.index, self.fixes = index, fixes
+
+
+def tidy(texts: Iterable[str]) -> list[str]:
+    """Drop the spaces around text, and give each accent one spelling."""
+    trimmed = [text.strip(" \t\n\xa0\u200b\ufeff\0") for text in texts]
+    return [text if text.isascii() else unicodedata.normalize("NFC", text) for text in trimmed]
+
+
+def find_decimal_mark(numbers: Iterable[str]) -> str | None:
+    """Return the mark that some of the numbers need, unless others need the other."""
+    fits = {tuple(bool(_NUMERALS[mark](number)) for mark in ".,") for number in numbers}
+    needs_point, needs_comma = (True, False) in fits, (False, True) in fits
+    return None if needs_point == needs_comma else "." if needs_point else ","
+
+
+def is_zero_padded(text: str) -> bool:
+    return len(text) > 1 and text[0] == "0" and text.isdecimal()
+
+
+class TextParser:
+    """Converts the columns of one file or frame, and learns how they are written.
+
+    What the user has `given` always holds. What a `model`'s data showed decides only where the
+    text can be read in two ways.
+    """
+
+    def __init__(self, given: Notation | None = None, model: Notation | None = None) -> None:
+        self.given, self.model = given or Notation(), model or Notation()
+        self.missing = self.given.missing_numbers | self.model.missing_numbers
+        self.seen = Notation(decimal=self.given.decimal)
+        self.notes: list[str] = []
+
+    @property
+    def notation(self) -> Notation:
+        return self.seen | self.given
+
+    def _cells(self, texts: Texts) -> list[str]:
+        """Return tidy text that is empty where the value is missing."""
+        return ["" if cell in self.missing else cell for cell in tidy(texts)]
+
+    def classify(self, texts: Texts, counts: np.ndarray | None = None) -> TextKind:
+        """Return what most of a column holds, going by each text's rows if `counts` has them."""
+        step = len(texts) // _VOTERS + 1
+        if not _MAY_HOLD_VALUES.search("".join(texts[::step])):
+            return TextKind.CATEGORY
+        cells = self._cells(texts[::step])
+        present = [unicodedata.normalize("NFKC", cell) for cell in cells if cell]
+        if not present:
+            return TextKind.CATEGORY
+        if all(cell.lower() in _BOOLEANS for cell in present):
+            return TextKind.BOOLEAN
+        rows = None if counts is None else counts[::step][np.array(cells, object) != ""]
+        for kind, pattern in ((TextKind.DATE, DATE_LIKE), (TextKind.NUMBER, NUMBER_LIKE)):
+            is_like = np.array([bool(pattern.fullmatch(cell)) for cell in present])
+            n_like = is_like.sum()
+            if kind is TextKind.NUMBER:
+                n_like += sum(bool(_WITH_UNIT.fullmatch(cell)) for cell in present)
+            is_most = is_like.all() if rows is None else 2 * rows[is_like].sum() > rows.sum()
+            if is_most or 2 * n_like > len(present) > _FEW_VALUES:
+                return kind
+        has_format = self.given.date_format and _fitting(present[:1], self.given.date_format)
+        return TextKind.DATE if has_format else TextKind.CATEGORY
+
+    def are_codes(self, texts: Texts) -> bool:
+        """Whether digits that a frame holds as text are labels, such as postcodes.
+
+        They are, unless only a marker such as "?" or a few stray words made numbers into text.
+        """
+        others = [text for text in texts if text and not text.isdecimal()]
+        words = list(filter(None, self._cells(others)))
+        if any(map(NUMBER_LIKE.fullmatch, words)) or any(map(_WITH_UNIT.fullmatch, words)):
+            return False
+        if not others or any(map(is_zero_padded, texts)):
+            return True
+        return bool(words) and (len(texts) <= _FEW_CODES or len(words) > _FEW_WORDS)
+
+    def parse(self, kind: TextKind, texts: Texts, column: str) -> np.ndarray:
+        """Return float64: numbers, which may be true and false, or the seconds of dates."""
+        cells = self._cells(texts)
+        if kind is TextKind.DATE:
+            return np.array(self._dates(cells, column), np.float64)
+        if all(cell.lower() in _BOOLEANS for cell in cells):
+            return np.array([_BOOLEANS[cell.lower()] for cell in cells])
+        plain = _TO_PLAIN[self._decimal_mark(cells, column)]
+        values = np.array([float(cell.translate(plain) or "nan") for cell in cells])
+        for marker in (*self.given.numbers, *self.model.numbers):
+            values[values == marker] = np.nan
+        return values
+
+    def mark_for(self, separator: str) -> str | None:
+        """Return the decimal mark under which to read 1.234 or 1,234, or None if nothing tells."""
+        model, delimiter = self.model, self.given.delimiter
+        if self.seen.decimal:
+            return self.seen.decimal
+        habit = {model.thousands: _OTHER_MARK[separator], model.decimal: separator}.get(separator)
+        usual = "." if delimiter == "," or (separator == "." and delimiter != ";") else None
+        is_saved_alike = delimiter in (None, model.delimiter)
+        if habit and (is_saved_alike or (habit == separator == "," and usual is None)):
+            return habit
+        return usual if habit in (None, usual) else None
+
+    def _decimal_mark(self, cells: list[str], column: str) -> str:
+        n_fitting = {
+            mark: len(list(takewhile(_NUMERALS[mark], cells)))
+            for mark in self.given.decimal or ".,"
+        }
+        marks = [mark for mark, count in n_fitting.items() if count == len(cells)]
+        if not marks:
+            index = max(n_fitting.values())
+            raise Misfit(cells, index, "is not a number", "correct it", "list it in --na-values")
+        joined, mark = "".join(cells), marks[0]
+        if len(marks) == 1:
+            self.seen = replace(self.seen, decimal=self.seen.decimal or mark)
+        elif separator := next((each for each in ",." if each in joined), None):
+            index = next(at for at, cell in enumerate(cells) if separator in cell)
+            if (chosen := self.mark_for(separator)) is None:
+                problem = "could have decimals or thousands"
+                raise Misfit(cells, index, problem, "set --decimal to '.' or ','")
+            mark = chosen
+            is_known = self.seen.decimal or self.seen.thousands or self.model.thousands
+            if mark != separator and not is_known:
+                self.notes.append(
+                    f"Column {column!r}: the comma in {cells[index]!r} is read as grouping "
+                    "thousands. If it is a decimal comma, set --decimal to ','."
+                )
+        if _OTHER_MARK[mark] in joined:
+            self.seen = replace(self.seen, thousands=_OTHER_MARK[mark])
+        return mark
+
+    def _dates(self, cells: list[str], column: str) -> list[float]:
+        """Try the formats that are expected, in turn, and then the one usual format that fits."""
+        earlier, given = self.seen.date_formats.get(column), self.given.date_format
+        expected = [earlier, given, self.model.date_formats.get(column), self.model.date_format]
+        for date_format in dict.fromkeys(filter(None, expected)):
+            for variant in dict.fromkeys([date_format, date_format.replace("%y", "%Y")]):
+                seconds = _fitting(cells, variant)
+                if len(seconds) == len(cells):
+                    return self._keep(column, variant, cells, seconds)
+                is_in_use = len(_fitting(cells[: len(seconds)], None)) < len(seconds)
+                if variant == earlier or (variant == given and is_in_use):
+                    raise _date_misfit(cells, len(seconds), f"is not a date like {variant}")
+        seconds = _fitting(cells, None)
+        if len(seconds) == len(cells):
+            return seconds
+        odd = cells[len(seconds)]
+        readings = {each: _fitting(cells, each) for each in USUAL_FORMATS if _fitting([odd], each)}
+        whole = {each: found for each, found in readings.items() if len(found) == len(cells)}
+        if not whole:
+            index = max(map(len, [seconds, *readings.values()]))
+            raise _date_misfit(cells, index, "is not a date")
+        (date_format, seconds), *others = whole.items()
+        for _, other in others:
+            if len(differ := np.flatnonzero(np.abs(np.subtract(seconds, other)) > 0)):
+                raise _date_misfit(cells, int(differ[0]), "could have the day or the month first")
+        return seconds if others else self._keep(column, date_format, cells, seconds)
+
+    def _keep(
+        self, column: str, date_format: str, cells: list[str], seconds: list[float]
+    ) -> list[float]:
+        """Hold the rest of the column to a format, unless all these cells are ISO dates."""
+        if len(_fitting(cells, None)) < len(cells):
+            self.seen.date_formats[column] = date_format
+        return seconds
+
+
+def _fitting(cells: list[str], date_format: str | None) -> list[float]:
+    """Return the seconds of the cells before the first that does not fit."""
+    seconds = takewhile(lambda value: value is not None, read_dates(cells, date_format))
+    return list(seconds)  # type: ignore[arg-type]
+
+
+def _date_misfit(cells: list[str], index: int, problem: str) -> Misfit:
+    if re.fullmatch(r"\w\w?\w?[-/. ]\w+,?[-/. ]\d\d(,? .*)?", cells[index]):
+        problem, example = "has a year of two digits", "%d/%m/%y"
+    else:
+        example = "%d/%m/%Y"
+    return Misfit(cells, index, problem, f"set --date-format (such as {example})")
