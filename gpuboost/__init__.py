@@ -9,6 +9,7 @@ XGBOOST_VERSION = "3.4.1"  # The release whose interface, numbers and files are 
 # Editors and type checkers read the first branch. Programs run the second, which loads each name
 # on first use, so that importing the package starts neither CUDA nor scikit-learn.
 if TYPE_CHECKING:
+    from gpuboost import accel as accel
     from gpuboost import callback as callback
     from gpuboost import collective as collective
     from gpuboost import config as config
@@ -63,7 +64,7 @@ else:
     }
     _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
     _SUBMODULES = (
-        "callback collective config core dask errors integration interpret plotting "
+        "accel callback collective config core dask errors integration interpret plotting "
         "sklearn training"
     ).split()
     __all__ = sorted(_HOMES)
