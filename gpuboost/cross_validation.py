@@ -1,256 +1,143 @@
-"""`cv`."""
-
-from __future__ import annotations
+"""`cv`, and what its folds' models say together."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuboost.backends import home_of
+from gpuboost.backends import CPU
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
-from gpuboost.boosting.evaluation import CustomMetric, Reading, Scores, fetch
-from gpuboost.boosting.loop import run_rounds, standard_callbacks
-from gpuboost.boosting.trainer import CustomObjective, Trainer
+from gpuboost.boosting.evaluation import CustomMetric
+from gpuboost.boosting.trainer import CustomObjective
 from gpuboost.callback import EvalsLog, TrainingCallback
-from gpuboost.config import config_context
-from gpuboost.data.info import RowInfo
-from gpuboost.data.matrix import DMatrix
-from gpuboost.folds import Split, make_splits
-from gpuboost.metrics import make_metrics
-from gpuboost.metrics.base import MeanLoss
-from gpuboost.objectives.targets import Targets
-from gpuboost.params import Given
-from gpuboost.training import BoosterRounds
+from gpuboost.data.labels import decode_labels, find_classes, is_text, read_labels
+from gpuboost.data.matrix import DMatrix, matrix_for
+from gpuboost.data.splits import Split, SplitKeys, looks_forward
+from gpuboost.explain.curves import plot_metric
+from gpuboost.folds import Fold, Folds, run_folds
+from gpuboost.model.averaging import average_models
+from gpuboost.objectives import objective_class
+from gpuboost.output import to_output
+from gpuboost.params import Given, read_params
+from gpuboost.plan import DataSet, FitPlan
 
 
-class CVResult(NamedTuple):
-    history: Any  # What `cv` returns by default.
-    predictions: Array  # Each row's from the folds that held it out; NaN if none did.
+class _Parts(NamedTuple):
+    history: Any
+    predictions: Array
     models: list[Booster]
 
 
-@dataclass
-class Fold:
-    """With the attributes that XGBoost's callbacks know."""
+class CVResult(_Parts):
+    """What `cv(..., full_output=True)` returns. It unpacks as (history, predictions, models).
 
-    bst: Booster
-    data: DMatrix
-    split: Split
+    history
+        Each round's scores, which is all that `cv` returns by default.
+    predictions
+        Each row's prediction from the fold that held it out, or NaN if none did.
+    models
+        A `Booster` for each fold.
+    """
 
-    @cached_property
-    def dtrain(self) -> DMatrix:
-        return self.data.slice(self.split[0], allow_groups=True)
-
-    @cached_property
-    def dtest(self) -> DMatrix:
-        return self.data.slice(self.split[1], allow_groups=True)
-
-    def with_booster(self, booster: Booster) -> Fold:
-        fold = replace(self, bst=booster)
-        vars(fold).update(vars(self) | {"bst": booster})  # Keeps matrices that fpreproc made.
-        return fold
-
-
-class Folds:
-    """The model that callbacks see in cross-validation."""
-
-    worker_rank = 0
-
-    def __init__(self, folds: list[Fold]) -> None:
-        self.folds = folds
-        self.flush: Callable[[], None] = lambda: None  # Completes models that grow together.
-
-    @property
-    def cvfolds(self) -> list[Fold]:
-        self.flush()
-        return self.folds
-
-    @property
-    def rewrites_rounds(self) -> bool:
-        return self.folds[0].bst.rewrites_rounds
-
-    @property
-    def best_iteration(self) -> int:
-        return self.folds[0].bst.best_iteration
-
-    @property
-    def best_score(self) -> float:
-        return self.folds[0].bst.best_score
-
-    def num_boosted_rounds(self) -> int:
-        return self.cvfolds[0].bst.num_boosted_rounds()
-
-    def attr(self, key: str) -> str | None:
-        return self.folds[0].bst.attr(key)
-
-    def set_attr(self, **attributes: Any) -> None:
-        for fold in self.folds:
-            fold.bst.set_attr(**attributes)
-
-    def set_param(self, params: Given | str, value: Any = None) -> None:
-        for fold in self.folds:
-            fold.bst.set_param(params, value)
-
-    def copy(self) -> Folds:
-        return Folds([fold.with_booster(fold.bst.copy()) for fold in self.cvfolds])
-
-    def __getitem__(self, rounds: slice) -> Folds:
-        return Folds([fold.with_booster(fold.bst[rounds]) for fold in self.cvfolds])
-
-
-def _summarise(by_fold: Sequence[Scores]) -> Scores:
-    """Return each score's mean and deviation over the folds."""
-    table = np.array([[score for _, _, score in scores] for scores in by_fold])
-    pairs = zip(table.mean(axis=0).tolist(), table.std(axis=0).tolist(), strict=True)
-    return [(data, name, pair) for (data, name, _), pair in zip(by_fold[0], pairs, strict=True)]
-
-
-def _weighing_only(info: RowInfo, rows: np.ndarray) -> RowInfo:
-    weight = np.bincount(rows, minlength=info.n_rows).astype(np.float32)
-    if info.row_weight is not None:
-        weight = home_of(info.row_weight).to_device(weight) * info.row_weight
-    return replace(info, weight=weight)
-
-
-class _Together:
-    """Implements `Rounds`. All folds share one set of bins and grow in the same launches, each
-    giving weight 0 to the rows it holds out; those rows' margins then come for free."""
-
-    def __init__(self, model: Folds, data: DMatrix) -> None:
-        self.model, self.data, self.lead = model, data, model.folds[0].bst
-        self.infos = [_weighing_only(data.info, fold.split[0]) for fold in model.folds]
-        self._start([])
-        self.backend = self.trainer.backend
-        self.tests = [
-            Targets(self.backend, data.collective, _weighing_only(data.info, fold.split[1]))
-            for fold in model.folds
-        ]
-        self.can_run_ahead = self.backend.is_gpu
-        model.flush = self._flush
-
-    def _start(self, models: list[Any]) -> None:
-        self.trainer = Trainer(self.lead.params, self.data, models, folds=self.infos)
-        for fold, model in zip(self.model.folds, self.trainer.models, strict=True):
-            fold.bst.model = model
-
-    def _flush(self) -> None:
-        with self.backend.activate():
-            self.trainer.learner.flush()
-
-    def advance(self) -> list[list[Reading]]:
-        params = self.lead.params
-        if not self.trainer.serves(self.data, params):  # A callback changed the parameters.
-            self._flush()
-            self._start(self.trainer.models)
-        trainer = self.trainer
-        with self.backend.activate(params.nthread):
-            trainer.step(params.learning_rate)
-            return self._measure(trainer)
-
-    def _measure(self, trainer: Trainer) -> list[list[Reading]]:
-        margins = trainer.margins(trainer.train)
-        sides = {"train": trainer.train.targets, "test": self.tests}
-        readings: list[list[Reading]] = [[] for _ in margins]
-        for metric in trainer.metrics:
-            is_checked = metric in self.tests[0].cache
-            if is_checked and isinstance(metric, MeanLoss) and len(margins[0]) == 1:
-                # A small table's round is bound by the number of launches.
-                stacked = metric.totals_of_models(trainer.train.margin, self.tests[0], self.weights)
-                totals = [list(side[:, None]) for side in stacked]
-            else:
-                totals = [list(map(metric.measure, margins, side)) for side in sides.values()]
-            for (name, side), by_fold in zip(sides.items(), totals, strict=True):
-                for own, targets, total in zip(readings, side, by_fold, strict=True):
-                    own.append(
-                        Reading(name, metric.name, total, partial(metric.finish, targets=targets))
-                    )
-        return readings
+    is_forward = False  # Each fold trains on later rows than the one before it.
 
     @cached_property
-    def weights(self) -> list[Array]:
-        sides = self.trainer.train.targets, self.tests
-        return [self.backend.xp.stack([targets.weight for targets in side]) for side in sides]
+    def booster(self) -> Booster:
+        """The mean of the folds' models as one model; for folds by time, the latest one."""
+        return self.models[-1] if self.is_forward else average(self.models)
 
-    def collect(self, queued: list[list[list[Reading]]]) -> list[Scores]:
-        with self.backend.activate():
-            self.trainer.learner.wait()
-            scores = iter(fetch(self.backend, [fold for folds in queued for fold in folds]))
-        return [_summarise([next(scores) for _ in folds]) for folds in queued]
+    def _margin(self, X: Any, base_margin: Any) -> Array:
+        data = matrix_for(self.booster.model.schema, X, base_margin=base_margin)
+        return self.booster.predict(data, output_margin=True)
 
-    def take_back(self, n_rounds: int) -> None:
-        for fold in self.model.cvfolds:
-            fold.bst.drop_last_rounds(n_rounds)
+    def predict(self, X: Any, base_margin: Any = None) -> Array:
+        """Predict new rows with `booster`. A frame's classes come back as its labels."""
+        booster = self.booster
+        if (classes := booster.model.classes) is not None:
+            return decode_labels(booster.objective.decide(self._margin(X, base_margin)), classes)
+        return booster.predict(matrix_for(booster.model.schema, X, base_margin=base_margin))
 
-    def close(self) -> None:
-        self.model.flush = lambda: None
-        backend, trainer = self.backend, self.trainer
-        vars(self).clear()  # The held-out weights go before the pool is emptied.
-        with backend.activate():
-            trainer.close()
+    def predict_proba(self, X: Any, base_margin: Any = None) -> Array:
+        """Return a column of probabilities for each class, in sorted order."""
+        if self.booster.objective.task not in ("binary", "multiclass"):
+            raise ValueError(f"Objective {self.booster.params.objective} has no classes.")
+        return self.booster.objective.probabilities(self._margin(X, base_margin))
+
+    def plot(self, metric: str | None = None, ax: Any = None) -> Any:
+        """Draw a metric by round, with its spread over the folds. Return matplotlib axes."""
+        return plot_metric(self.history, metric, ax=ax)
 
 
-class _Apart:
-    """Implements `Rounds` with an ordinary fit for each fold."""
+def average(boosters: Sequence[Booster]) -> Booster:
+    """Return one ordinary model whose margin is the mean of the boosters' margins."""
+    mean = boosters[0].copy()
+    mean.model = average_models([booster.model for booster in boosters])
+    mean.set_attr(best_iteration=None, best_score=None)
+    return mean
 
-    def __init__(
-        self, model: Folds, objective: CustomObjective | None, metric: CustomMetric | None
+
+def make_models(params: Given, data: DMatrix, splits: Sequence[Split]) -> Folds:
+    lead = Booster(params)
+    return Folds([Fold(lead.copy(), data, split) for split in splits])
+
+
+def out_of_fold(folds: Sequence[Fold], output_margin: bool = False) -> np.ndarray:
+    """Return each row's mean prediction from the folds that held it out, or else NaN."""
+    parts = [CPU.to_host(fold.bst.predict(fold.dtest, output_margin)) for fold in folds]
+    n_rows, rows = folds[0].data.num_row(), np.concatenate([fold.split[1] for fold in folds])
+    totals, counts = np.zeros((n_rows, *parts[0].shape[1:])), np.bincount(rows, minlength=n_rows)
+    np.add.at(totals, rows, np.concatenate(parts))
+    return (totals.T / np.where(counts, counts, np.nan)).T
+
+
+def history_of(model: Folds, log: EvalsLog, patience: int | None = None) -> dict[str, list[float]]:
+    """Return XGBoost's columns. They end at the best round, unless `patience` never ran out."""
+    n_rounds = max((len(pairs) for scores in log.values() for pairs in scores.values()), default=0)
+    if model.attr("best_iteration") is not None and n_rounds > model.best_iteration + (
+        patience or 0
     ):
-        self.fits = [
-            BoosterRounds(
-                f.bst, f.dtrain, [(f.dtrain, "train"), (f.dtest, "test")], objective, metric
-            )
-            for f in model.folds
-        ]
-        self.can_run_ahead = all(fit.can_run_ahead for fit in self.fits)
-
-    def advance(self) -> list[list[Reading]]:
-        return [fit.advance() for fit in self.fits]
-
-    def collect(self, queued: list[list[list[Reading]]]) -> list[Scores]:
-        by_fold = [fit.collect([folds[i] for folds in queued]) for i, fit in enumerate(self.fits)]
-        return [_summarise(scores) for scores in zip(*by_fold, strict=True)]
-
-    def take_back(self, n_rounds: int) -> None:
-        for fit in self.fits:
-            fit.take_back(n_rounds)
-
-    def close(self) -> None:
-        for fit in self.fits:
-            fit.booster.reset()
+        n_rounds = model.best_iteration + 1
+    return {
+        f"{data}-{metric}-{statistic}": [pair[index] for pair in pairs[:n_rounds]]
+        for data, by_metric in log.items()
+        for metric, pairs in by_metric.items()
+        for index, statistic in enumerate(("mean", "std"))
+    }
 
 
-def _can_grow_together(booster: Booster, data: DMatrix) -> bool:
-    return (
-        booster.params.tree_method == "hist"
-        and not booster.rewrites_rounds
-        and data.info.query_offsets is None
-        and data.suits_bins
-        and booster.objective.is_pointwise
-        and all(metric.is_pointwise for metric in make_metrics(booster.objective))
-    )
+def _read_frame(plan: FitPlan, X: Any, label: Any, info: dict[str, Any]) -> tuple[FitPlan, DMatrix]:
+    """The labels are classes if the objective says so, or if there is none and they are text."""
+    if label is None:
+        raise TypeError(
+            f"dtrain must be a DMatrix, or a {type(X).__name__} with label set to its labels or "
+            "to the name of their column."
+        )
+    if isinstance(label, str):
+        import narwhals.stable.v2 as nw
+
+        frame = nw.from_native(X, eager_only=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame) or label not in frame.columns:
+            raise ValueError(f"label={label!r} is not the name of a column of the data.")
+        X, label = frame.drop(label).to_native(), frame[label].to_native()
+    labels, objective = read_labels(label, "label"), plan.params.get("objective")
+    task = None if objective is None else objective_class(objective).task
+    if task in ("binary", "multiclass") or (task is None and is_text(labels)):
+        n_labels = 1 if labels.ndim == 1 else labels.shape[1]
+        plan = plan.with_classes(find_classes(labels, "label"), n_labels, "label")
+    return plan, plan.matrix(DataSet(X, label, info, "label"))
 
 
-def _out_of_fold(data: DMatrix, folds: list[Fold]) -> Array:
-    home, totals, counts = data.table.home, None, np.zeros(data.num_row())
-    with home.activate():
-        for fold in folds:
-            rows, values = fold.split[1], home.to_device(fold.bst.predict(fold.dtest))
-            if totals is None:
-                totals = home.xp.zeros((data.num_row(), *values.shape[1:]))
-            totals[home.to_device(rows)] += values
-            counts[rows] += 1
-        assert totals is not None
-        return home.to_device((totals.T / home.to_device(np.where(counts, counts, np.nan))).T)
+def _patience(plan: FitPlan) -> int | None:
+    given = [getattr(callback, "rounds", None) for callback in plan.callbacks]
+    return min(filter(None, [plan.early_stopping_rounds, *given]), default=None)
 
 
 def cv(
     params: Given,
-    dtrain: DMatrix,
+    dtrain: Any,
     num_boost_round: int = 10,
     nfold: int = 3,
     stratified: bool = False,
@@ -268,50 +155,75 @@ def cv(
     callbacks: Sequence[TrainingCallback] | None = None,
     shuffle: bool = True,
     custom_metric: CustomMetric | None = None,
+    label: Any = None,
+    weight: Any = None,
+    base_margin: Any = None,
+    groups: Any = None,
+    time: Any = None,
     full_output: bool = False,
 ) -> Any:
-    """Return each round's mean and deviation of the scores, as a frame if pandas is installed.
+    """Cross-validate: return each round's mean and deviation of the scores over the folds.
 
-    Early stopping cuts the history at the best round. With `full_output` the result is a
-    `CVResult`, which adds out-of-fold predictions and the folds' models.
+    The other arguments are `train`'s.
+
+    Parameters
+    ----------
+    dtrain, label, weight, base_margin
+        A `DMatrix`; or a frame or array, with its labels or the name of their column. Under a
+        classification objective, those labels may be of any type.
+    nfold, stratified, shuffle, seed
+        How many folds, whether each keeps the classes' shares, and how rows are drawn.
+    groups, time
+        A value for each row, or a column's name. Folds then keep each group whole, or train on
+        the past and test on the period after it.
+    folds
+        A scikit-learn splitter, or a list of (training rows, test rows), in place of `nfold`.
+    metrics
+        Overrides the `eval_metric` parameter.
+    early_stopping_rounds
+        When the last test score has not improved for so long, end at its best round.
+    fpreproc
+        `f(dtrain, dtest, params)`, which returns the three for one fold.
+    as_pandas
+        Return a frame if pandas is installed, and otherwise a dict of lists.
+    full_output
+        Return a `CVResult`, which adds out-of-fold predictions, and can predict and plot.
     """
+    plan = FitPlan(
+        params=read_params(params) | read_params({"eval_metric": metrics or None}),
+        n_rounds=num_boost_round,
+        objective=obj,
+        metric=custom_metric,
+        keys=SplitKeys.read(dtrain, groups, time),
+        early_stopping_rounds=early_stopping_rounds,
+        maximize=maximize,
+        callbacks=list(callbacks or ()),
+        verbose=verbose_eval,
+    )
     if not isinstance(dtrain, DMatrix):
-        raise TypeError(f"dtrain must be a DMatrix, not {type(dtrain).__name__}.")
-    chosen = standard_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize, show_stdv)
-    lead = Booster(params)
-    splits = make_splits(dtrain, nfold, stratified, folds, shuffle, seed)
-    model = Folds([Fold(lead.copy(), dtrain, split) for split in splits])
+        info = {"weight": weight, "base_margin": base_margin}
+        plan, dtrain = _read_frame(plan, dtrain, label, info)
+    elif any(given is not None for given in (label, weight, base_margin)):
+        raise ValueError("A DMatrix has its own label, weight and base_margin.")
+    dtrain = dtrain.for_training()
+    splits = plan.folds(
+        dtrain, nfold if folds is None else folds, stratify=stratified, shuffle=shuffle, seed=seed
+    )
+    model = make_models(plan.params, dtrain, splits)
     for fold in model.folds if fpreproc else ():
         own = dict(params) if isinstance(params, Mapping) else list(params)
         fold.dtrain, fold.dtest, own = fpreproc(fold.dtrain, fold.dtest, own)  # type: ignore[misc,assignment]
         fold.bst = Booster(own)
-    model.set_param("eval_metric", metrics or None)
-
-    log: EvalsLog = {}
-    with config_context(verbosity=lead.params.verbosity):
-        rounds: _Together | _Apart
-        if not (obj or custom_metric or fpreproc) and _can_grow_together(
-            model.folds[0].bst, dtrain
-        ):
-            rounds = _Together(model, dtrain)
-        else:
-            rounds = _Apart(model, obj, custom_metric)
-        try:
-            model = run_rounds(model, rounds, num_boost_round, chosen, log)
-        finally:
-            rounds.close()
-
-    length = None if model.attr("best_iteration") is None else model.best_iteration + 1
-    history: Any = {
-        f"{data}-{metric}-{statistic}": [pair[index] for pair in pairs[:length]]
-        for data, by_metric in log.items()
-        for metric, pairs in by_metric.items()
-        for index, statistic in enumerate(("mean", "std"))
-    }
+        fold.bst.set_param("eval_metric", metrics or None)
+    model, log = run_folds(plan, model, may_share=fpreproc is None, show_stdv=show_stdv)
+    history: Any = history_of(model, log, _patience(plan))
     if as_pandas and find_spec("pandas"):
         import pandas
 
         history = pandas.DataFrame(history)
     if not full_output:
         return history
-    return CVResult(history, _out_of_fold(dtrain, model.folds), [fold.bst for fold in model.folds])
+    predictions = to_output(out_of_fold(model.folds), dtrain.table.home)
+    result = CVResult(history, predictions, [fold.bst for fold in model.folds])
+    result.is_forward = looks_forward(splits)
+    return result

@@ -1,15 +1,17 @@
 """Figures of importances, trees and learning curves. matplotlib loads on first use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from gpuboost.explain.curves import draw_curves, read_history
+from gpuboost.explain.curves import plot_metric
 from gpuboost.explain.drawing import Axes, load, name_ticks, new_axes, number
 from gpuboost.explain.explanation import as_booster
 from gpuboost.explain.tree_figure import draw_tree
 from gpuboost.model.dump import pick_tree, tree_to_dot
+
+__all__ = ["plot_importance", "plot_metric", "plot_tree", "to_graphviz"]
 
 
 def plot_importance(
@@ -69,6 +71,11 @@ def _tree_index(tree_idx: int, num_trees: int | None) -> int:
     return tree_idx if num_trees is None else num_trees
 
 
+def _styles(*given: Any) -> dict[str, Any]:
+    names = "yes_color", "no_color", "condition_node_params", "leaf_node_params"
+    return {name: value for name, value in zip(names, given, strict=True) if value is not None}
+
+
 def to_graphviz(
     booster: Any,
     fmap: Any = "",
@@ -77,14 +84,19 @@ def to_graphviz(
     *,
     with_stats: bool = False,
     tree_idx: int = 0,
+    yes_color: str | None = None,
+    no_color: str | None = None,
+    condition_node_params: Mapping[str, Any] | None = None,
+    leaf_node_params: Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> Any:
     """Return one tree as a `graphviz.Source`.
 
-    Takes `yes_color`, `no_color`, and dicts of attributes as `condition_node_params` and
-    `leaf_node_params`. Other keywords become attributes of the graph.
+    The colours are those of the edges, and the two dicts hold Graphviz's attributes for the nodes.
+    Other keywords become attributes of the graph.
     """
     model, tree = as_booster(booster).model, _tree_index(tree_idx, num_trees)
+    kwargs |= _styles(yes_color, no_color, condition_node_params, leaf_node_params)
     dot = tree_to_dot(model, tree, fmap, with_stats, rankdir=rankdir, **kwargs)
     return load("graphviz").Source(dot)
 
@@ -99,46 +111,16 @@ def plot_tree(
     with_stats: bool = False,
     tree_idx: int = 0,
     max_depth: int | None = None,
+    yes_color: str | None = None,
+    no_color: str | None = None,
+    condition_node_params: Mapping[str, Any] | None = None,
+    leaf_node_params: Mapping[str, Any] | None = None,
     **kwargs: Any,
 ) -> Axes:
     """Draw one tree down to `max_depth`, by default as many levels as 511 nodes allow.
 
-    Takes `yes_color`, `no_color`, `condition_node_params` and `leaf_node_params`.
+    The other arguments are `to_graphviz`'s, but Graphviz is not needed.
     """
     nodes, schema = pick_tree(as_booster(booster).model, _tree_index(tree_idx, num_trees), fmap)
+    kwargs |= _styles(yes_color, no_color, condition_node_params, leaf_node_params)
     return draw_tree(nodes, schema, ax, rankdir or "TB", with_stats, max_depth, **kwargs)
-
-
-def plot_metric(
-    booster: Any,
-    metric: str | None = None,
-    dataset_names: Sequence[str] | None = None,
-    ax: Axes | None = None,
-    *,
-    title: str | None = "Learning curves",
-    grid: bool = True,
-) -> Axes:
-    """Draw a metric by round, from a fitted estimator, `train`'s `evals_result` or `cv`'s result.
-
-    The default is the last metric, which is the one that early stopping watches.
-    """
-    history = read_history(booster)
-    if not history:
-        raise ValueError(
-            "There are no scores to plot. Pass the dict that train filled as evals_result, "
-            "the result of cv, or an estimator fitted with eval_set."
-        )
-    metric = list(history)[-1] if metric is None else metric
-    if metric not in history:
-        raise ValueError(f"metric must be one of {list(history)}, not {metric!r}.")
-    curves = history[metric]
-    if dataset_names is not None:
-        if not dataset_names or not set(dataset_names) <= set(curves):
-            raise ValueError(f"dataset_names must be among {list(curves)}, not {dataset_names!r}.")
-        curves = {name: curves[name] for name in dataset_names}
-    ax = ax or new_axes()
-    draw_curves(ax, metric, curves)
-    if title is not None:
-        ax.set_title(title)
-    ax.grid(grid)
-    return ax

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
-from sklearn.metrics import mean_squared_error, ndcg_score, roc_auc_score
+from sklearn.metrics import accuracy_score, mean_squared_error, ndcg_score, roc_auc_score
 from sklearn.model_selection import GroupKFold, cross_val_predict, cross_val_score
 
 import gpuboost as gb
@@ -283,17 +283,20 @@ def test_a_rankers_score_is_higher_for_the_better_model(metric):
     assert worse < better < 0
 
 
-def test_gpu_input_gives_gpu_output_and_stays_there(cuda):
+def test_gpu_input_gives_numpy_output_unless_asked_to_stay(cuda):
     x, y = cuda.to_device(X), cuda.to_device(2 * CLASS - 1)
     params = {"n_estimators": 2, "max_depth": 2, "objective": "multi:softmax"}
     model = gb.XGBClassifier(**params, early_stopping_rounds=2).fit(x, y)
     twin = gb.XGBClassifier(**params, early_stopping_rounds=2, device="cpu").fit(X, 2 * CLASS - 1)
     assert_same_trees(model.get_booster(), twin.get_booster())
     for method in ("predict", "predict_proba", "decision_function", "apply"):
-        result = getattr(model, method)(x)
+        with gb.config_context(output_type="input"):
+            result = getattr(model, method)(x)
+        np.testing.assert_array_equal(getattr(model, method)(x), cuda.to_host(result), strict=True)
         assert type(result) is type(x)
         # The devices' exp may differ in the last place.
         np.testing.assert_allclose(cuda.to_host(result), getattr(twin, method)(X), rtol=1e-14)
+    assert accuracy_score(2 * CLASS - 1, model.predict(x)) == model.score(x, y)
     assert model.score(x, y) == twin.score(X, 2 * CLASS - 1)
 
 
@@ -302,7 +305,8 @@ def test_gpu_features_are_never_downloaded(cuda, emulated):
     x, labels = cuda.to_device(wide), np.where(y > 0, "up", "down")
     before = emulated.downloaded_bytes
     model = gb.XGBClassifier(n_estimators=1, max_depth=2, early_stopping_rounds=1).fit(x, labels)
-    assert type(model.predict_proba(x)) is type(x)
+    with gb.config_context(output_type="input"):
+        assert type(model.predict_proba(x)) is type(x)
     assert emulated.downloaded_bytes - before < wide.nbytes / 10
     assert set(model.predict(x)) == {"up", "down"}
 

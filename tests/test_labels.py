@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 import gpuboost as gb
-from gpuboost.data.holdout import choose_held_out, hold_out
 from gpuboost.data.labels import decode_labels, encode_labels, find_classes, read_labels
+from gpuboost.data.splits import choose_held_out, hold_out
 from tests.support import assert_same_trees, low_cardinality
 
 TEXT = ["lo", "hi", "é", "lo"]
@@ -88,13 +88,16 @@ def test_every_class_keeps_its_share():
 @pytest.mark.parametrize("fraction", [0, 1, -0.1, np.nan, "0.1"])
 def test_a_bad_fraction_is_refused(fraction):
     with pytest.raises(ValueError, match=r"validation_fraction must be a number in \(0, 1\)"):
-        choose_held_out(10, fraction, 0)
+        hold_out(gb.DMatrix([[0], [1]], [0, 1]), fraction, 0)
 
 
 def test_workers_hold_out_the_rows_that_one_would():
     rows = np.arange(100)
     parts = np.split(rows, [30, 30])
-    everyones = [(len(part), part % 3) for part in parts]
+    everyones = [(len(part), None, part % 3) for part in parts]
+
+    def gather(own):
+        return everyones if isinstance(own, tuple) else list(map(len, parts))
 
     def held(part, collective=None):
         data = gb.DMatrix(part[:, None] + 1.0, part % 3)
@@ -102,7 +105,7 @@ def test_workers_hold_out_the_rows_that_one_would():
         return hold_out(data, 0.2, 0, stratify=True)[1].get_data().data.tolist()
 
     by_worker = [
-        held(part, SimpleNamespace(rank=rank, size=3, gather=lambda own: everyones))
+        held(part, SimpleNamespace(rank=rank, size=3, gather=gather))
         for rank, part in enumerate(parts)
     ]
     assert [row for own in by_worker for row in own] == held(rows)

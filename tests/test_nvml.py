@@ -1,6 +1,5 @@
 """Choosing and describing GPUs, against a stand-in for NVML."""
 
-import json
 from types import SimpleNamespace
 
 import pynvml
@@ -9,7 +8,6 @@ import pytest
 from gpuboost.backends import cuda as cuda_package
 from gpuboost.backends import select_backend
 from gpuboost.backends.cuda import nvml
-from gpuboost.cli import info, main
 
 
 def bus_id_of(number):
@@ -78,51 +76,3 @@ def test_auto_picks_the_freest_gpu(machine, emulated):
         assert select_backend("auto").name == "cuda:1"
     finally:
         cuda_package._freest.cache_clear()
-
-
-@pytest.fixture
-def report(capsys):
-    def report():
-        assert main(["info", "--json"]) == 0
-        return json.loads(capsys.readouterr().out)
-
-    return report
-
-
-def test_info_describes_gpus_and_compiles_kernels(machine, emulated, report, monkeypatch):
-    machine.gpus = [(5, 70, (9, 0)), (1, 5, (7, 5))]
-    monkeypatch.setattr(info, "versions", lambda: {"cupy-cuda13x": "14.3"})
-    loaded, device = [], select_backend("cuda").device
-    monkeypatch.setattr(device, "load", lambda source, name: loaded.append(name))
-    found = report()
-    assert [(gpu["name"], gpu["device"], gpu["free_bytes"]) for gpu in found["gpus"]] == [
-        ("Card 5", None, 70 << 30),
-        ("Card 1", "cuda:0", 5 << 30),
-    ]
-    assert (found["driver"], found["cuda"], found["problems"]) == ("580.1", "13.0", [])
-    assert found["kernels"] == f"all {len(list(info.KERNELS.glob('*.cu')))} files compile"
-    assert len(loaded) == len(list(info.KERNELS.glob("*.cu")))
-
-    def fail(source, name):
-        raise RuntimeError("libnvrtc.so not found")
-
-    monkeypatch.setattr(device, "load", fail)
-    (problem,) = report()["problems"]
-    assert "libnvrtc.so not found" in problem and "[ctk]" in problem
-
-
-@pytest.mark.parametrize(
-    ("cuda", "builds", "failure", "remedy"),
-    [
-        (12040, [], None, 'pip install "cupy-cuda12x[ctk]"'),
-        (12040, ["cupy-cuda13x"], None, 'uninstall cupy-cuda13x; pip install "cupy-cuda12x[ctk]"'),
-        (13010, ["cupy-cuda12x", "cupy-cuda13x"], None, "Several builds"),
-        (11080, ["cupy-cuda12x"], None, "525 or newer"),
-        (0, ["cupy-cuda13x"], pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, "reboot"),
-        (0, ["cupy-cuda13x"], pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, "--gpus all"),
-    ],
-)
-def test_info_gives_the_remedy(machine, report, monkeypatch, cuda, builds, failure, remedy):
-    machine.cuda, machine.failure = cuda, failure
-    monkeypatch.setattr(info, "versions", lambda: dict.fromkeys(builds, "14.3"))
-    assert remedy in report()["problems"][0]

@@ -186,7 +186,9 @@ def test_sparse_and_gpu_input_give_the_same_scores(write, undrawn, cuda):
     booster.set_param("device", "cuda")
     page = write(booster, cuda.to_device(x), cuda.to_device(y))
     assert page.score("rmse") == wanted
-    assert dict(page.rows["Versions and hardware that made this page"])["GPU"].endswith("GiB")
+    assert (
+        dict(page.rows["Versions and hardware that made this page"])["Device"] == cuda.description
+    )
 
 
 def test_bad_input_keeps_the_old_page(tmp_path):

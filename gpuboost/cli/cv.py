@@ -21,7 +21,7 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
     check_outputs([(settings.output, ENDINGS)], [*paths, settings.config])
     _, device = open_device(settings)
     problem = read_problem(paths, settings)
-    summary, params = describe(problem, paths), problem.task.params
+    summary, params = describe(problem, paths), problem.task.plan.params
     result = cv(
         params | {"objective": with_probabilities(params["objective"])},
         problem.data,

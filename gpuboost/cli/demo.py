@@ -1,17 +1,18 @@
 """`gpuboost demo`."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.datasets import load_digits
 
 from gpuboost.cli.console import say
 from gpuboost.cli.evaluate import score
 from gpuboost.cli.problem import open_device
 from gpuboost.cli.settings import Settings
-from gpuboost.data.holdout import hold_out
 from gpuboost.data.matrix import DMatrix
-from gpuboost.training import train
+from gpuboost.plan import FitPlan
 
 _ROUNDS = 40
 _TEST_FRACTION = 0.25
@@ -21,14 +22,16 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
     settings = Settings(given)
     backend, device = open_device(settings)
     data = DMatrix(*load_digits(return_X_y=True))
-    rest, test = hold_out(data, _TEST_FRACTION, seed=0, stratify=True)
+    plan = FitPlan({"max_depth": 4} | settings.params, _ROUNDS, validation_fraction=_TEST_FRACTION)
+    plan = plan.with_classes(np.arange(10))
+    rest, test = plan.hold_out(data)
+    assert test is not None
     say("data", f"{data.num_row():,} handwritten digits of 8 × 8 pixels (UCI, from scikit-learn)")
-    params = {"objective": "multi:softprob", "num_class": 10, "max_depth": 4} | settings.params
-    if backend.is_gpu:
+    if backend.queues_work:
         say("compiling", "the kernels, unless they are in CuPy's cache")
-        train(params, rest, 1)
+        replace(plan, n_rounds=1).train(rest)
     started = time.perf_counter()
-    booster = train(params, rest, _ROUNDS)
+    booster = plan.train(rest).booster
     seconds, n_trees = time.perf_counter() - started, booster.model.forest.n_trees
     say("trained", f"{n_trees} trees on {rest.num_row():,} rows in {seconds:.2f} s")
     scores = score(booster, test)

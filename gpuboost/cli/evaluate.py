@@ -7,20 +7,10 @@ from gpuboost.cli.console import describe_scores, say
 from gpuboost.cli.trained import Trained
 from gpuboost.data.matrix import DMatrix
 
-_USUAL_METRICS = {
-    "binary:logistic": ("logloss", "error", "auc"),
-    "multi:softprob": ("mlogloss", "merror"),
-    "multi:softmax": ("mlogloss", "merror"),
-    "reg:squarederror": ("rmse", "mae"),
-}
-
 
 def score(booster: Booster, data: DMatrix) -> dict[str, float]:
     """Return the booster's own metrics, or else those usual for its objective."""
-    if not booster.params.eval_metric:
-        booster.set_param("eval_metric", _USUAL_METRICS.get(booster.params.objective))
-    readings = [each.rpartition(":") for each in booster.eval(data, "x").split("\tx-")[1:]]
-    return {name: float(value) for name, _, value in readings}
+    return booster.score(data, booster.params.eval_metric or booster.objective.usual_metrics)
 
 
 def run(given: dict[str, Any]) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from gpuboost.cli.record import versions
 
 def _cupy_problems(packages: dict[str, str], survey: nvml.Survey | None) -> list[str]:
     builds = [name for name in packages if name.startswith("cupy")]
-    fitting = f"cupy-cuda{min(survey.cuda[0], 13)}x[ctk]" if survey else "cupy-cuda13x[ctk]"
-    install = f'pip install "{fitting}"'
+    major = min(survey.cuda[0], 13) if survey else 13
+    install = f'pip install cupy-cuda{major}x "cuda-toolkit[cudart,nvrtc]=={major}.*"'
     if survey and survey.cuda[0] < 12:
         return [f"Driver {survey.driver} is too old for CUDA 12. Install driver 525 or newer."]
     if not builds:
@@ -50,7 +50,7 @@ def _compile_kernels(backend: Any) -> tuple[str, list[str]]:
         except Exception as error:  # CuPy, NVRTC and the driver each have their own.
             cause = " ".join(str(error).split())[:300]
             return f"{stage}.cu does not compile", [
-                f"{stage}.cu: {cause} Install CuPy with its [ctk] extra, which brings the compiler."
+                f"{stage}.cu: {cause} Install cuda-toolkit[cudart,nvrtc] for CuPy's CUDA version."
             ]
     return f"all {len(stages)} files compile", []
 
@@ -76,10 +76,11 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
     problems += _cupy_problems(packages, survey)
     backend, reason = choose_backend("auto")
     kernels = "not compiled, since no GPU is in use"
-    if backend.is_gpu:
+    if backend.bus_id:
         runtime = load_runtime()
         for index in range(runtime.count_devices()):
-            visible[nvml.uuid_text(runtime.properties(index)["uuid"])] = f"cuda:{index}"
+            if found := nvml.find_gpu(survey.gpus if survey else [], runtime.bus_id(index)):
+                visible[found.uuid] = f"cuda:{index}"
         kernels, faults = _compile_kernels(backend)
         problems += _cache_problems() + faults
     elif not problems:

@@ -1,7 +1,7 @@
 """The data and task of a fit, read and described in the same way for train and cv."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,8 @@ from gpuboost.cli.settings import Settings
 from gpuboost.cli.sheets import Habits, Sheet, read_training
 from gpuboost.cli.task import Task, check_labels, infer_task
 from gpuboost.data.files.sources import Files
-from gpuboost.data.holdout import hold_out
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.schema import Schema
-from gpuboost.objectives import make_objective
-from gpuboost.params import resolve_params
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ def pose(sheet: Sheet, habits: Habits, settings: Settings) -> Problem:
     task = infer_task(sheet.roles, settings)
     data = sheet.to_matrix(task.classes)
     with sheet.locating():
-        check_labels(data, resolve_params(task.params))
+        check_labels(data, task.plan.resolved)
     return Problem(data, data.num_row(), task, habits, sheet.order)
 
 
@@ -61,16 +58,7 @@ def read_problem(paths: Files, settings: Settings) -> Problem:
 
 def split(problem: Problem, fraction: float) -> tuple[DMatrix, DMatrix | None]:
     """Return the matrix to train on, and the rows held out of it."""
-    if not fraction:
-        return problem.data, None
-    params = resolve_params(problem.task.params)
-    return hold_out(
-        problem.data,
-        fraction,
-        params.seed,
-        stratify=problem.task.classes is not None,
-        by_weight=make_objective(params).is_pointwise and params.tree_method == "hist",
-    )
+    return replace(problem.task.plan, validation_fraction=fraction or None).hold_out(problem.data)
 
 
 def _columns_by_type(schema: Schema) -> dict[str, list[str]]:
@@ -97,6 +85,6 @@ def describe(problem: Problem, paths: Sequence[Path]) -> dict[str, Any]:
         "features": data.num_col(),
         "columns": columns | problem.habits.roles,
         "task": task.name,
-        "objective": task.params["objective"],
+        "objective": task.plan.params["objective"],
         "classes": None if task.classes is None else task.classes.tolist(),
     }

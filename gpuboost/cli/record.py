@@ -69,10 +69,10 @@ def versions() -> dict[str, str]:
 
 def hardware(backend: Any) -> dict[str, Any]:
     found = {"system": f"{platform.system()} {platform.machine()}", "gpu": None, "driver": None}
-    if backend.is_gpu:
-        from gpuboost.backends.cuda import load_runtime, nvml
+    if backend.bus_id:
+        from gpuboost.backends.cuda import nvml
 
-        found["gpu"] = load_runtime().properties(backend.device.index)["name"].decode()
+        found["gpu"] = backend.description
         with suppress(DeviceError):
             found["driver"] = nvml.survey().driver
     return found
@@ -102,7 +102,7 @@ class GpuPeak(TrainingCallback):
         return model
 
     def measure(self) -> None:
-        if self.backend.is_gpu:
+        if self.backend.bus_id:
             with self.backend.activate():
                 size = self.backend.xp.get_default_memory_pool().total_bytes()
             self.bytes = max(size, self.bytes or 0)

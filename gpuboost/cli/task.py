@@ -1,7 +1,6 @@
 """What kind of problem the labels pose, and so which objective to train."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,34 +10,34 @@ from gpuboost.cli.console import listing
 from gpuboost.cli.settings import Settings
 from gpuboost.data.labels import find_classes, read_labels
 from gpuboost.data.matrix import DMatrix
-from gpuboost.objectives import make_objective
+from gpuboost.objectives import DEFAULT_OBJECTIVES, make_objective, objective_class
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Params
+from gpuboost.plan import FitPlan
 
 MAX_CLASSES = 1000
 _MOST_GUESSED_CLASSES = 30
 _ROWS_A_GUESSED_CLASS = 5
 _SAMPLE_ROWS = 10_000
-_OBJECTIVES = dict(
-    zip(TASKS, ("binary:logistic", "multi:softprob", "reg:squarederror", "rank:ndcg"), strict=True)
-)
-_BY_FAMILY = {"binary": "binary", "multi": "multiclass", "rank": "ranking", "survival": "survival"}
 
 
 @dataclass(frozen=True)
 class Task:
     name: str
     reason: str
-    params: dict[str, Any]  # The user's, with the objective and what it needs.
-    classes: np.ndarray | None
+    plan: FitPlan  # With the user's parameters, the objective and any classes.
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        return self.plan.classes
 
     def __str__(self) -> str:
         classes = "" if self.classes is None else f"; classes {listing(self.classes.tolist())}"
-        return f"{self.name} ({self.params['objective']}), since {self.reason}{classes}"
+        return f"{self.name} ({self.plan.params['objective']}), since {self.reason}{classes}"
 
 
 def task_of(objective: str) -> str:
-    return _BY_FAMILY.get(objective.partition(":")[0], "regression")
+    return objective_class(objective).task
 
 
 def _is_whole(values: np.ndarray) -> bool:
@@ -76,7 +75,7 @@ def _guess(roles: dict[str, np.ndarray]) -> tuple[str, str]:
     return "regression", "the target is a number with many values"
 
 
-def _classes(name: str, target: np.ndarray, params: dict[str, Any]) -> np.ndarray | None:
+def _find_classes(name: str, target: np.ndarray) -> np.ndarray | None:
     if name not in ("binary", "multiclass") or target.ndim > 1:
         if target.dtype.kind == "O":
             raise ValueError(
@@ -98,21 +97,12 @@ def _classes(name: str, target: np.ndarray, params: dict[str, Any]) -> np.ndarra
         raise ValueError(f"The target is {classes.tolist()[0]!r} in every row: nothing to learn.")
     if name == "binary" and len(classes) > 2:
         raise ValueError(f"The target has {len(classes)} classes, too many for a binary objective.")
-    if name == "multiclass":
-        count = params.setdefault("num_class", len(classes))
-        if (
-            count > len(classes)
-            and classes.dtype.kind == "i"
-            and np.isin(classes, range(count)).all()
-        ):
-            return np.arange(count)
-        if count != len(classes):
-            raise ValueError(f"num_class is {count}, but the target has {len(classes)} classes.")
     return classes
 
 
 def infer_task(roles: dict[str, np.ndarray], settings: Settings) -> Task:
-    params, target = dict(settings.params), roles.get("target")
+    params = dict(settings.params)
+    target = roles.get("target")
     if settings.task not in (None, *TASKS):
         raise UsageError(f"--task must be one of {', '.join(TASKS)}, not {settings.task!r}.")
     if target is not None and target.dtype.kind not in "biufO":
@@ -123,10 +113,13 @@ def infer_task(roles: dict[str, np.ndarray], settings: Settings) -> Task:
             raise UsageError(f"Objective {params['objective']} is not for --task {settings.task}.")
     else:
         name, reason = (settings.task, "it was asked for") if settings.task else _guess(roles)
-        params["objective"] = _OBJECTIVES.get(name, "survival:aft")
+        params["objective"] = DEFAULT_OBJECTIVES[name]  # type: ignore[index]
     if name == "ranking" and "qid" not in roles:
         raise UsageError("Ranking needs each row's query: set --qid.")
-    return Task(name, reason, params, None if target is None else _classes(name, target, params))
+    plan = FitPlan(params)
+    if target is not None and (classes := _find_classes(name, target)) is not None:
+        plan = plan.with_classes(classes, name="The target")
+    return Task(name, reason, plan)
 
 
 def check_labels(data: DMatrix, params: Params) -> None:

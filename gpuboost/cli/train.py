@@ -20,10 +20,8 @@ from gpuboost.cli.task import check_labels
 from gpuboost.data.files.sources import Files, expand
 from gpuboost.data.matrix import DMatrix
 from gpuboost.files import write_atomically
-from gpuboost.params import PARAMETERS, resolve_params
-from gpuboost.training import train
-
-VALIDATION_FRACTION = 0.1
+from gpuboost.params import PARAMETERS
+from gpuboost.plan import VALIDATION_FRACTION
 
 
 def _fraction(settings: Settings) -> float:
@@ -66,7 +64,7 @@ def _read(files: dict[str, Files], settings: Settings) -> tuple[Problem, DMatrix
         sheet = ModelReader(files["valid"], settings, data.schema, classes, problem.habits).read()
         valid = sheet.to_matrix(classes, data.schema)
         with sheet.locating():
-            check_labels(valid, resolve_params(problem.task.params))
+            check_labels(valid, problem.task.plan.resolved)
     return problem, data, valid
 
 
@@ -78,26 +76,25 @@ def _fit(
     identity: dict[str, Any],
     peak: TrainingCallback,
 ) -> tuple[Booster, State]:
-    params, patience = problem.task.params, settings.early_stopping_rounds if valid else 0
-    n_rounds, state = count_rounds(settings, patience > 0), State(identity)
+    plan = problem.task.plan
+    patience = settings.early_stopping_rounds if valid else 0
+    n_rounds = count_rounds(settings, patience > 0)
+    state = State(identity)
     path = Path(settings.checkpoint).expanduser() if settings.checkpoint else None
     if path and path.exists():
-        state = State.load(path, identity, params)
+        state = State.load(path, identity, plan.params)
         if state.n_rounds > n_rounds:
             raise ValueError(f"{path} has {state.n_rounds} rounds, more than --rounds.")
         say("resuming", f"after round {state.n_rounds} from {path}")
     stopping = Stopping(patience, state) if patience else None
     keeper = Keeper(state, stopping, path, settings.checkpoint_seconds)
-    booster = train(
-        params,
-        data,
-        0 if stopping and stopping.has_stopped else n_rounds - state.n_rounds,
-        [(valid, "valid")] if valid else [],
-        verbose_eval=False,
-        xgb_model=state.model,
+    plan = replace(
+        plan,
+        n_rounds=0 if stopping and stopping.has_stopped else n_rounds - state.n_rounds,
+        start=state.model,
         callbacks=[peak, *filter(None, [stopping]), keeper],
     )
-    booster.model = replace(booster.model, classes=problem.task.classes)
+    booster = plan.train(data, [(valid, "valid")] if valid else []).booster
     booster.set_attr(**{ATTRIBUTE: problem.habits.to_text()})
     return booster, state
 

@@ -1,13 +1,27 @@
 """Training and prediction on a Dask cluster, under the names of `xgboost.dask`."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
+from gpuboost.booster import Booster
 from gpuboost.dask.comms import WorkerLost
 from gpuboost.dask.matrix import DaskDMatrix, DaskQuantileDMatrix
 from gpuboost.dask.prediction import inplace_predict, predict
 from gpuboost.dask.training import train
+from gpuboost.data.matrix import DMatrix
+
+if TYPE_CHECKING:
+    from gpuboost.dask.estimators import (
+        DaskXGBClassifier,
+        DaskXGBRanker,
+        DaskXGBRegressor,
+        DaskXGBRFClassifier,
+        DaskXGBRFRegressor,
+    )
 
 __all__ = [
+    "Booster",
+    "DMatrix",
     "DaskDMatrix",
     "DaskQuantileDMatrix",
     "DaskXGBClassifier",

@@ -1,7 +1,7 @@
 """The estimators, for Dask collections."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import dask
 import numpy as np
@@ -9,13 +9,14 @@ from distributed import Client
 
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
-from gpuboost.callback import EvalsLog
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import find_client, partitions_of
 from gpuboost.dask.prediction import map_predictions
 from gpuboost.dask.training import run_plan
 from gpuboost.data.labels import find_classes, read_labels
+from gpuboost.data.splits import SplitKeys
 from gpuboost.data.stream import Batch
+from gpuboost.plan import DataSet, Fit, FitPlan, read_sets
 from gpuboost.sklearn import (
     XGBClassifier,
     XGBModel,
@@ -24,14 +25,14 @@ from gpuboost.sklearn import (
     XGBRFClassifier,
     XGBRFRegressor,
 )
-from gpuboost.sklearn.plan import FitPlan, Rows
+from gpuboost.sklearn.arguments import document_parameters
+from gpuboost.sklearn.fitted import IterationRange
 
 
 def _call_locally(
     kind: type[XGBModel],
     missing: float,
     method: str,
-    args: tuple[Any, ...],
     options: dict[str, Any],
     booster: Booster,
     batch: Batch,
@@ -39,7 +40,7 @@ def _call_locally(
     local = kind(missing=missing)
     local._Booster = booster
     margin = {"base_margin": batch["base_margin"]} if "base_margin" in batch else {}
-    return getattr(local, method)(batch["data"], *args, **options, **margin)
+    return getattr(local, method)(batch["data"], **options, **margin)
 
 
 class _OnDask(XGBModel):
@@ -53,6 +54,7 @@ class _OnDask(XGBModel):
 
     @property
     def client(self) -> Client:
+        """The client of the cluster to fit on. It can be set, and is not pickled."""
         return find_client(self._client)
 
     @client.setter
@@ -62,40 +64,66 @@ class _OnDask(XGBModel):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_client"}
 
-    def _train(self, plan: FitPlan, training: Rows, evals: list[Rows]) -> tuple[Booster, EvalsLog]:
-        def matrix(rows: Rows) -> DaskDMatrix:
+    def _split_keys(self, X: Any, groups: Any, time: Any) -> SplitKeys:
+        named = [X[key] if _is_column(X, key) else key for key in (groups, time)]
+        return SplitKeys.read(None, *dask.compute(*named, scheduler=self.client))
+
+    def _train(self, plan: FitPlan, training: DataSet, evals: list[DataSet]) -> Fit:
+        def matrix(rows: DataSet) -> DaskDMatrix:
             return DaskDMatrix(
                 self.client,
                 rows.X,
                 rows.y,
-                missing=plan.missing,
-                feature_types=plan.feature_types,
-                enable_categorical=plan.enable_categorical,
+                missing=plan.reader.missing,
+                feature_types=plan.reader.feature_types,
+                enable_categorical=plan.reader.enable_categorical,
                 **rows.info,
             )
 
-        dtrain = matrix(training)
-        matrices = [dtrain if rows.is_same(training) else matrix(rows) for rows in evals]
-        return run_plan(self.client, plan, dtrain, matrices)
+        vars(self).pop("_calibration_rows", None)  # The validation rows stay on the workers.
+        return run_plan(self.client, plan, *read_sets(matrix, training, evals))
 
-    def _map(self, method: str, X: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def _map(self, method: str, X: Any, **options: Any) -> Any:
         if not dask.is_dask_collection(X):
-            return getattr(self._local, method)(self, X, *args, **options)
+            return getattr(self._local, method)(self, X, **options)
         base_margin = options.pop("base_margin", None)
-        call = partial(_call_locally, self._local, self.missing, method, args, options)
+        call = partial(_call_locally, self._local, self.missing, method, options)
         return map_predictions(self.get_booster(), call, X, base_margin)
 
-    def predict(self, X: Any, *args: Any, **options: Any) -> Any:
-        return self._map("predict", X, args, options)
+    def predict(
+        self,
+        X: Any,
+        output_margin: bool = False,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange = None,
+    ) -> Any:
+        """Return the local estimator's `predict` for each partition, lazily."""
+        return self._map(
+            "predict",
+            X,
+            output_margin=output_margin,
+            validate_features=validate_features,
+            base_margin=base_margin,
+            iteration_range=iteration_range,
+        )
 
-    def apply(self, X: Any, *args: Any, **options: Any) -> Any:
-        return self._map("apply", X, args, options)
+    def apply(self, X: Any, iteration_range: IterationRange = None) -> Any:
+        """Return the leaf that each row reaches in each tree, lazily."""
+        return self._map("apply", X, iteration_range=iteration_range)
+
+
+def _is_column(X: Any, key: Any) -> bool:
+    return isinstance(key, str) and key in getattr(X, "columns", ())
 
 
 class _Scored(_OnDask):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Predict on the cluster, and score the predictions in the calling process."""
-        return self._local.score(self, X, *dask.compute(y, sample_weight))
+        if len(self.get_booster().objective.levels) > 1:  # Their score needs the rows here.
+            X, base_margin = dask.compute(X, base_margin)
+        y, sample_weight = dask.compute(y, sample_weight)
+        return self._local.score(self, X, y, sample_weight, base_margin=base_margin)  # type: ignore[attr-defined]
 
 
 def _classes_in(part: Any) -> tuple[np.ndarray, int] | None:
@@ -113,65 +141,75 @@ class _Classifier(_Scored):
             raise ValueError("y has no rows; it needs at least one.")
         return find_classes(read_labels(np.concatenate([each for each, _ in found]))), found[0][1]
 
-    def predict_proba(self, X: Any, *args: Any, **options: Any) -> Any:
-        return self._map("predict_proba", X, args, options)
+    def predict_proba(
+        self,
+        X: Any,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange = None,
+    ) -> Any:
+        """Return a column of probabilities for each of `classes_`, lazily."""
+        options = {"validate_features": validate_features, "iteration_range": iteration_range}
+        return self._map("predict_proba", X, base_margin=base_margin, **options)
 
-    def decision_function(self, X: Any, **options: Any) -> Any:
-        return self._map("decision_function", X, (), options)
+    def decision_function(
+        self,
+        X: Any,
+        *,
+        validate_features: bool = True,
+        base_margin: Any = None,
+        iteration_range: IterationRange = None,
+    ) -> Any:
+        """Return margins, lazily: one a row for two classes, and otherwise one for each class."""
+        options = {"validate_features": validate_features, "iteration_range": iteration_range}
+        return self._map("decision_function", X, base_margin=base_margin, **options)
 
 
+@document_parameters()
 class DaskXGBRegressor(_Scored, XGBRegressor):
     """`XGBRegressor` on Dask."""
 
     _local = XGBRegressor
 
 
+@document_parameters()
 class DaskXGBRFRegressor(_Scored, XGBRFRegressor):
     """`XGBRFRegressor` on Dask."""
 
     _local = XGBRFRegressor
 
 
+@document_parameters()
 class DaskXGBClassifier(_Classifier, XGBClassifier):
     """`XGBClassifier` on Dask."""
 
     _local = XGBClassifier
 
 
+@document_parameters()
 class DaskXGBRFClassifier(_Classifier, XGBRFClassifier):
     """`XGBRFClassifier` on Dask."""
 
     _local = XGBRFClassifier
 
 
-def _split_off_qid(X: Any, qid: Any) -> tuple[Any, Any]:
-    if qid is None and "qid" in getattr(X, "columns", ()):
-        return X.drop(columns="qid"), X["qid"]
-    return X, qid
-
-
+@document_parameters()
 class DaskXGBRanker(_OnDask, XGBRanker):
     """`XGBRanker` on Dask. Queries are given by `qid`, or by a frame's column of that name."""
 
     _local = XGBRanker
 
-    def fit(  # type: ignore[override]
+    def score(
         self,
         X: Any,
         y: Any,
         *,
+        group: Any = None,
         qid: Any = None,
-        eval_set: Any = None,
-        eval_qid: Any = None,
-        **options: Any,
-    ) -> Self:
-        X, qid = _split_off_qid(X, qid)
-        if eval_set and eval_qid is None:
-            tables, eval_qid = zip(*(_split_off_qid(e[0], None) for e in eval_set), strict=True)
-            eval_set = [(table, e[1]) for table, e in zip(tables, eval_set, strict=True)]
-        return super().fit(X, y, qid=qid, eval_set=eval_set, eval_qid=eval_qid, **options)
-
-    def score(self, X: Any, y: Any, **options: Any) -> float:
+        sample_weight: Any = None,
+        base_margin: Any = None,
+    ) -> float:
         """Bring the rows to the calling process and score them there."""
-        X, y, options = dask.compute(X, y, options)
-        return super().score(X, y, **options)
+        info = {"group": group, "qid": qid, "sample_weight": sample_weight}
+        X, y, info = dask.compute(X, y, info | {"base_margin": base_margin})
+        return super().score(X, y, **info)

@@ -1,6 +1,7 @@
 """DaskDMatrix: a table whose partitions are held by the workers."""
 
 from collections.abc import Sequence
+from inspect import signature
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -92,9 +93,11 @@ class DaskDMatrix:
         _check_rows(self.num_row())
 
     def num_row(self) -> int:
+        """Return the number of rows in all partitions."""
         return sum(self.sizes)
 
     def num_col(self) -> int:
+        """Return the number of features."""
         return (*self._outlines[0].shape, 1)[1]
 
     def choose_workers(self, client: Client, n_parts: int) -> list[str]:
@@ -132,10 +135,23 @@ class DaskQuantileDMatrix(DaskDMatrix):
         data: Any,
         label: Any = None,
         *,
+        weight: Any = None,
+        base_margin: Any = None,
+        missing: float | None = None,
+        silent: bool = False,
+        feature_names: Sequence[str] | None = None,
+        feature_types: Sequence[str] | None = None,
         max_bin: int | None = None,
         ref: DaskDMatrix | None = None,
+        group: Any = None,
+        qid: Any = None,
+        label_lower_bound: Any = None,
+        label_upper_bound: Any = None,
+        feature_weights: Any = None,
+        enable_categorical: bool = True,
         max_quantile_batches: int | None = None,
-        **options: Any,
+        workers: Sequence[str] | None = None,
     ) -> None:
-        super().__init__(client, data, label, **options)
+        given = dict(locals())
+        super().__init__(**{name: given[name] for name in signature(DaskDMatrix).parameters})
         self.max_bin = max_bin

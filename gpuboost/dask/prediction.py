@@ -17,8 +17,7 @@ from gpuboost.dask.partitions import delayed_batches
 from gpuboost.dask.worker import own_device
 from gpuboost.data.batches import Reader
 from gpuboost.data.info import RowInfo
-from gpuboost.data.matrix import DMatrix
-from gpuboost.data.reading import read_like
+from gpuboost.data.matrix import DMatrix, matrix_for
 from gpuboost.data.stream import Batch
 
 Predict = Callable[[Booster, Batch], Array]
@@ -29,10 +28,31 @@ def predict(
     model: Booster | dict[str, Any] | Future,
     data: Any,
     *,
+    output_margin: bool = False,
     missing: float | None = None,
-    **options: Any,
+    pred_leaf: bool = False,
+    pred_contribs: bool = False,
+    approx_contribs: bool = False,
+    pred_interactions: bool = False,
+    validate_features: bool = True,
+    iteration_range: tuple[int, int] = (0, 0),
+    strict_shape: bool = False,
 ) -> Any:
-    """Return `Booster.predict` with these options, for a DaskDMatrix or a Dask collection."""
+    """Return `Booster.predict` lazily, for a DaskDMatrix or a Dask collection.
+
+    `model` is a Booster, or what `train` returned. A frame gives a series or a frame with its
+    index, and anything else an array.
+    """
+    options = {
+        "output_margin": output_margin,
+        "pred_leaf": pred_leaf,
+        "pred_contribs": pred_contribs,
+        "approx_contribs": approx_contribs,
+        "pred_interactions": pred_interactions,
+        "validate_features": validate_features,
+        "iteration_range": iteration_range,
+        "strict_shape": strict_shape,
+    }
     reader = data.reader if isinstance(data, DaskDMatrix) else None
     if reader is not None and missing is not None:
         raise ValueError("Give missing to the DaskDMatrix, not to predict.")
@@ -44,10 +64,21 @@ def inplace_predict(
     model: Booster | dict[str, Any] | Future,
     data: Any,
     *,
+    iteration_range: tuple[int, int] = (0, 0),
+    predict_type: str = "value",
+    missing: float | None = None,
+    validate_features: bool = True,
     base_margin: Any = None,
-    **options: Any,
+    strict_shape: bool = False,
 ) -> Any:
-    """Return `Booster.inplace_predict` with these options, for a Dask collection."""
+    """Return `Booster.inplace_predict` lazily, for a Dask collection, as `predict` does."""
+    options = {
+        "iteration_range": iteration_range,
+        "predict_type": predict_type,
+        "missing": missing,
+        "validate_features": validate_features,
+        "strict_shape": strict_shape,
+    }
     if isinstance(data, DaskDMatrix):
         raise TypeError("inplace_predict takes a Dask collection; predict takes a DaskDMatrix.")
     return map_predictions(_booster(model), partial(_inplace, options), data, base_margin)
@@ -68,13 +99,14 @@ def _predict(
     booster: Booster,
     batch: Batch,
 ) -> Array:
+    offset = batch.get("base_margin")
     if reader is None or "is_probe" in batch:
-        schema = booster.model.schema
-        table = read_like(batch["data"], schema, missing, options.get("validate_features", True))
+        schema, validate = booster.model.schema, options["validate_features"]
+        data = matrix_for(schema, batch["data"], missing, validate, base_margin=offset)
     else:
         table, schema = reader.read(batch)
-    info = RowInfo(*table.shape).updated(base_margin=batch.get("base_margin"))
-    return booster.predict(DMatrix.assemble(table, schema, info), **options)
+        data = DMatrix.assemble(table, schema, RowInfo(*table.shape).updated(base_margin=offset))
+    return booster.predict(data, **options)
 
 
 def _inplace(options: dict[str, Any], booster: Booster, batch: Batch) -> Array:

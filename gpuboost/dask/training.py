@@ -4,62 +4,27 @@ import uuid
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
 import dask
 from distributed import Client, Future, wait
 
-from gpuboost import training
 from gpuboost.booster import Booster, ModelSource
 from gpuboost.boosting.evaluation import CustomMetric
 from gpuboost.boosting.trainer import CustomObjective
-from gpuboost.callback import EvalsLog, TrainingCallback
+from gpuboost.callback import TrainingCallback
 from gpuboost.config import get_config
 from gpuboost.dask.collective import TRANSPORTS
 from gpuboost.dask.comms import WorkerLost, close_mailbox, lost, open_mailbox
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import find_client
 from gpuboost.dask.worker import Job, run_job
-from gpuboost.data.matrix import DMatrix
 from gpuboost.params import Given, read_params
+from gpuboost.plan import Fit, FitPlan
 
 _POLL_SECONDS = 0.5
 _GRACE_SECONDS = 2.0  # For the workers to hear that a fit is off, or to report why.
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """The arguments of `gpuboost.train`, under the names that the estimators' FitPlan has."""
-
-    params: dict[str, Any]
-    n_rounds: int
-    names: list[str]
-    feature_weights: Any
-    objective: CustomObjective | None
-    metric: CustomMetric | None
-    callbacks: Sequence[TrainingCallback]
-    verbose: bool | int | None
-    options: dict[str, Any]
-    classes = None
-
-    def train(self, dtrain: DMatrix, evals: Sequence[DMatrix]) -> tuple[Booster, EvalsLog]:
-        log: EvalsLog = {}
-        dtrain.set_info(feature_weights=self.feature_weights)
-        booster = training.train(
-            self.params,
-            dtrain,
-            self.n_rounds,
-            list(zip(evals, self.names, strict=True)),
-            obj=self.objective,
-            custom_metric=self.metric,
-            callbacks=self.callbacks,
-            verbose_eval=self.verbose,
-            evals_result=log,
-            **self.options,
-        )
-        return booster, log
 
 
 def train(
@@ -76,19 +41,15 @@ def train(
     verbose_eval: bool | int | None = True,
     callbacks: Sequence[TrainingCallback] | None = None,
     custom_metric: CustomMetric | None = None,
-    coll_cfg: None = None,
+    coll_cfg: Any = None,
 ) -> dict[str, Any]:
     """Return {"booster": ..., "history": ...}, as `gpuboost.train` would give for all the rows.
 
     Callbacks run on every worker, as copies. `obj` sees one worker's rows, and `custom_metric`
-    all of them.
+    all of them. Of `coll_cfg`, XGBoost's settings for its collective, only `timeout` is used.
     """
-    if coll_cfg is not None:
-        raise ValueError(
-            "coll_cfg sets up XGBoost's tracker, and there is none here. Dask's configuration has "
-            "gpuboost.timeout and gpuboost.transport."
-        )
-    pairs, values = list(evals or []), read_params(params)
+    pairs = list(evals or [])
+    values = read_params(params)
     for name, data in [("dtrain", dtrain), *((f"Evaluation set {n!r}", d) for d, n in pairs)]:
         if not isinstance(data, DaskDMatrix):
             raise TypeError(f"{name} must be a DaskDMatrix, not {type(data).__name__}.")
@@ -97,37 +58,37 @@ def train(
                 f"max_bin is {values['max_bin']}, but {name} was built with {data.max_bin}; "
                 "pass the same value to both."
             )
-    options = {
-        "maximize": maximize,
-        "early_stopping_rounds": early_stopping_rounds,
-        "xgb_model": None if xgb_model is None else Booster(model_file=xgb_model),
-    }
-    plan = _Plan(
+    plan = FitPlan(
         params=values,
         n_rounds=num_boost_round,
-        names=[name for _, name in pairs],
+        start=None if xgb_model is None else Booster(model_file=xgb_model),
         feature_weights=dtrain.feature_weights,
         objective=obj,
         metric=custom_metric,
+        early_stopping_rounds=early_stopping_rounds,
+        maximize=maximize,
         callbacks=list(callbacks or ()),
         verbose=verbose_eval,
-        options=options,
     )
-    booster, log = run_plan(find_client(client), plan, dtrain, [data for data, _ in pairs])
-    return {"booster": booster, "history": log}
+    fit = run_plan(find_client(client), plan, dtrain, pairs, getattr(coll_cfg, "timeout", None))
+    return {"booster": fit.booster, "history": fit.log}
 
 
 def run_plan(
-    client: Client, plan: Any, dtrain: DaskDMatrix, evals: Sequence[DaskDMatrix]
-) -> tuple[Booster, EvalsLog]:
-    """Run `plan.train` on every worker that the training data can keep busy."""
+    client: Client,
+    plan: FitPlan,
+    dtrain: DaskDMatrix,
+    evals: Sequence[tuple[DaskDMatrix, str]],
+    timeout: float | None = None,
+) -> Fit:
+    """Run `plan.fit` on every worker that the training data can keep busy."""
     device = plan.params.get("device", "auto")
     if ":" in device:
         raise ValueError(f"On Dask each worker has its own GPU: use device='cuda', not {device!r}.")
     transport = dask.config.get("gpuboost.transport", "auto")
     if transport not in TRANSPORTS:
         raise ValueError(f"gpuboost.transport must be one of {TRANSPORTS}, not {transport!r}.")
-    matrices = list(dict.fromkeys([dtrain, *evals]))
+    matrices = list(dict.fromkeys([dtrain, *(data for data, _ in evals)]))
     addresses = dtrain.choose_workers(client, max(sum(size > 0 for size in dtrain.sizes), 1))
     by_worker = zip(*(data.runs(len(addresses)) for data in matrices), strict=True)
     shares = [list(zip(matrices, runs, strict=True)) for runs in by_worker]
@@ -136,11 +97,11 @@ def run_plan(
         addresses=addresses,
         plan=plan,
         readers=[data.reader for data in matrices],
-        evals=[matrices.index(data) for data in evals],
+        evals=[(matrices.index(data), name) for data, name in evals],
         first_rows=[[sum(d.sizes[: min(run, default=0)]) for d, run in own] for own in shares],
         settings=get_config(),
         transport=transport,
-        timeout=dask.utils.parse_timedelta(dask.config.get("gpuboost.timeout", "20s")),
+        timeout=dask.utils.parse_timedelta(timeout or dask.config.get("gpuboost.timeout", "20s")),
     )
     # As bytes, so that each worker has its own callbacks, even if they share a process.
     pickled, futures = cloudpickle.dumps(job), []
@@ -156,7 +117,7 @@ def run_plan(
         _call_off(client, job, futures)
         raise
     booster.set_param("device", device)
-    return booster, log
+    return Fit(booster, log)
 
 
 def _watch(client: Client, futures: list[Future], addresses: list[str]) -> None:

@@ -14,15 +14,26 @@ from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
 from gpuboost.boosting.evaluation import CustomMetric
 from gpuboost.boosting.trainer import CustomObjective
-from gpuboost.callback import EvalsLog, EvaluationMonitor, TrainingCallback
+from gpuboost.callback import (
+    EarlyStopping,
+    EvalsLog,
+    EvaluationMonitor,
+    LearningRateScheduler,
+    TrainingCallback,
+    TrainingCheckPoint,
+)
 from gpuboost.config import config_context
 from gpuboost.dask.collective import DaskCollective
 from gpuboost.dask.comms import Post
 from gpuboost.data.batches import ChainedTable, Reader, read_parts
 from gpuboost.data.info import RowInfo
-from gpuboost.data.labels import encode_labels, read_labels
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.stream import Batch
+from gpuboost.output import to_output
+from gpuboost.plan import FitPlan
+
+# These decide from the scores alone, which all workers share.
+_ALWAYS_AGREE = (EarlyStopping, EvaluationMonitor, LearningRateScheduler, TrainingCheckPoint)
 
 
 @dataclass(frozen=True)
@@ -31,9 +42,9 @@ class Job:
 
     fit: str
     addresses: list[str]  # In rank order.
-    plan: Any  # A FitPlan, or a dataclass with the same `train` and the fields used here.
+    plan: FitPlan
     readers: list[Reader]  # Of each matrix; the first is for training.
-    evals: list[int]  # Places among the matrices.
+    evals: list[tuple[int, str]]  # Places among the matrices, with their names.
     first_rows: list[list[int]]  # By worker and matrix.
     settings: dict[str, Any]  # The caller's, for `config_context`.
     transport: str
@@ -42,7 +53,7 @@ class Job:
 
 def own_device(device: str, home: Backend = CPU) -> Backend:
     """Return a worker's device. dask-cuda lists each worker's own GPU first."""
-    if device == "cpu" or home.is_gpu:
+    if device == "cpu" or home is not CPU:
         return select_backend(device, home, quiet=True)
     try:
         return select_backend("cuda:0")
@@ -62,13 +73,13 @@ def run_job(pickled: bytes, parts: list[list[Batch]]) -> tuple[Booster, EvalsLog
     try:
         with config_context(**settings), CPU.activate(worker.state.nthreads):
             matrices = [
-                _read(batches, reader, job.plan.classes, collective)
+                _read(batches, reader, job.plan, collective)
                 for batches, reader in zip(parts, job.readers, strict=True)
             ]
             backend = own_device(job.plan.params.get("device", "auto"), matrices[0].table.home)
             collective.connect(backend, job.transport)
             plan = _adapt(job.plan, backend, collective)
-            result = plan.train(matrices[0], [matrices[place] for place in job.evals])
+            fit = plan.fit(matrices[0], [(matrices[place], name) for place, name in job.evals])
         collective.post.finish()
     except (TypeError, ValueError) as error:
         own, *others = job.first_rows[collective.rank]
@@ -81,22 +92,22 @@ def run_job(pickled: bytes, parts: list[list[Batch]]) -> tuple[Booster, EvalsLog
         raise
     finally:
         collective.close()
-    return None if collective.rank else result
+    return None if collective.rank else (fit.booster, fit.log)
 
 
 def _read(
-    batches: Sequence[Batch], reader: Reader, classes: np.ndarray | None, collective: DaskCollective
+    batches: Sequence[Batch], reader: Reader, plan: FitPlan, collective: DaskCollective
 ) -> DMatrix:
-    if classes is not None:
-        batches = [b | {"label": encode_labels(read_labels(b["label"]), classes)} for b in batches]
+    if plan.classes is not None:
+        batches = [b | {"label": plan.encode(b["label"])} for b in batches]
     return DMatrix.assemble(*read_parts(batches, reader, collective), collective)
 
 
-def _adapt(plan: Any, backend: Backend, collective: DaskCollective) -> Any:
+def _adapt(plan: FitPlan, backend: Backend, collective: DaskCollective) -> FitPlan:
     """Return the plan for this worker, with the user's functions made to agree among workers."""
     params = plan.params | {"device": backend.name} | ({"verbosity": 0} if collective.rank else {})
     callbacks = [
-        each if type(each).__module__ == TrainingCallback.__module__ else _Agreed(each, collective)
+        each if type(each) in _ALWAYS_AGREE else _Agreed(each, collective)
         for each in plan.callbacks
     ]
     if plan.verbose:
@@ -166,7 +177,7 @@ class _OverAllRows:
             self.joined[data] = _without_values(data, infos) if is_first else None
         parts, scores = self._collect(CPU.to_host(predictions)), None
         if (joined := self.joined[data]) is not None:
-            results = self.metric(data.table.home.to_device(np.concatenate(parts)), joined)
+            results = self.metric(to_output(np.concatenate(parts), data.table.home), joined)
             listed = results if isinstance(results, list) else [results]
             scores = [(name, float(score)) for name, score in listed]
         return self.collective.gather(scores)[0]

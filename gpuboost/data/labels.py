@@ -70,6 +70,11 @@ def _narrowed(labels: np.ndarray, name: str) -> np.ndarray:
     return np.array(labels.tolist())
 
 
+def is_text(labels: Array) -> bool:
+    """Whether `read_labels`'s result holds text."""
+    return isinstance(labels, _CodedText) or labels.dtype.kind in "OU"
+
+
 def find_classes(labels: Array, name: str = "y") -> np.ndarray:
     """Return the distinct values of `read_labels`'s result, sorted, on the host."""
     if isinstance(labels, _CodedText):
@@ -80,7 +85,7 @@ def find_classes(labels: Array, name: str = "y") -> np.ndarray:
     if kind not in "biufU":
         raise ValueError(f"Unknown label type: {name} holds {labels.dtype}, not text or numbers.")
     with home.activate():
-        if kind in "biu" and labels.size and not home.is_gpu:
+        if kind in "biu" and labels.size and isinstance(labels, np.ndarray):
             low, high = int(labels.min()), int(labels.max())
             if high - low <= 1:
                 return np.array(sorted({low, high}), labels.dtype)

@@ -1,12 +1,12 @@
 """Learning curves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from gpuboost.explain.drawing import COLORS, Axes, add_legend, literal, load, shorten
+from gpuboost.explain.drawing import COLORS, Axes, add_legend, literal, load, new_axes, shorten
 from gpuboost.metrics import is_maximized
 
 Curves = dict[str, np.ndarray]  # By data set: (rounds, 1) scores, or (rounds, 2) with deviations.
@@ -14,6 +14,7 @@ Curves = dict[str, np.ndarray]  # By data set: (rounds, 1) scores, or (rounds, 2
 
 def read_history(source: Any) -> dict[str, Curves]:
     """Return each metric's curves, from an estimator, an `evals_result` or `cv`'s columns."""
+    source = getattr(source, "history", source)
     log = source if hasattr(source, "keys") else getattr(source, "evals_result_", None) or {}
     history: dict[str, Curves] = {}
     for key, entry in log.items():
@@ -49,3 +50,38 @@ def draw_curves(ax: Axes, metric: str, curves: Curves) -> None:
     )
     ax.set_xlabel("Round")
     ax.set_ylabel(shorten(metric), **literal([metric]))
+
+
+def plot_metric(
+    booster: Any,
+    metric: str | None = None,
+    dataset_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
+    *,
+    title: str | None = "Learning curves",
+    grid: bool = True,
+) -> Axes:
+    """Draw a metric by round, from a fitted estimator, `train`'s `evals_result` or `cv`'s result.
+
+    The default is the last metric, which is the one that early stopping watches.
+    """
+    history = read_history(booster)
+    if not history:
+        raise ValueError(
+            "There are no scores to plot. Pass the dict that train filled as evals_result, "
+            "the result of cv, or an estimator fitted with eval_set."
+        )
+    metric = list(history)[-1] if metric is None else metric
+    if metric not in history:
+        raise ValueError(f"metric must be one of {list(history)}, not {metric!r}.")
+    curves = history[metric]
+    if dataset_names is not None:
+        if not dataset_names or not set(dataset_names) <= set(curves):
+            raise ValueError(f"dataset_names must be among {list(curves)}, not {dataset_names!r}.")
+        curves = {name: curves[name] for name in dataset_names}
+    ax = ax or new_axes()
+    draw_curves(ax, metric, curves)
+    if title is not None:
+        ax.set_title(title)
+    ax.grid(grid)
+    return ax

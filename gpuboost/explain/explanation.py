@@ -1,23 +1,25 @@
 """SHAP values in the form that the shap package plots."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuboost.backends import CPU
-from gpuboost.booster import Booster
-from gpuboost.data.info import RowInfo
-from gpuboost.data.matrix import DMatrix
-from gpuboost.data.reading import read_like
+from gpuboost.data.matrix import DMatrix, matrix_for
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import read_whole
 from gpuboost.explain.drawing import load
 from gpuboost.model.model import Model
 
+if TYPE_CHECKING:
+    from gpuboost.booster import Booster
+
 
 def as_booster(model: Any) -> Booster:
     booster = model.get_booster() if hasattr(model, "get_booster") else model
-    if not isinstance(booster, Booster):
+    if not hasattr(booster, "to_xgboost"):  # Which XGBoost's own Booster lacks.
         raise ValueError(f"Expected a gpuboost Booster or estimator, not {type(model).__name__}.")
     return booster
 
@@ -29,19 +31,13 @@ def predicting_booster(model: Any) -> Booster:
 
 
 def as_matrix(
-    model: Any, data: Any, missing: float | None = None, validate: bool = True
+    model: Any, data: Any, missing: float | None = None, validate: bool = True, **info: Any
 ) -> DMatrix:
     """Read data as a Booster or an estimator does to predict, without a copy."""
-    schema = as_booster(model).model.schema
-    if isinstance(data, DMatrix):
-        if missing is not None:
-            raise ValueError("missing cannot be given with a DMatrix, which has its own.")
-        matrix = data.like(schema, validate)
-        return DMatrix.assemble(matrix.table, schema, matrix.info)
-    if missing is None and not isinstance(model, Booster):
+    booster = as_booster(model)
+    if missing is None and booster is not model and not isinstance(data, DMatrix):
         missing = model._marker()
-    table = read_like(data, schema, missing, validate)
-    return DMatrix.assemble(table, schema, RowInfo(*table.shape))
+    return matrix_for(booster.model.schema, data, missing, validate, **info)
 
 
 def output_names(model: Model) -> list[str]:
@@ -64,10 +60,10 @@ def category_names(schema: Schema, feature: int, codes: np.ndarray) -> np.ndarra
     return np.array(names, object)[which]
 
 
-def explain(booster: Any, data: Any) -> Any:
+def explain(booster: Any, data: Any, base_margin: Any = None) -> Any:
     """Return host values (n_rows, n_features), with a last axis of outputs if there are several."""
     shap, model = load("shap"), booster.model
-    matrix, schema = as_matrix(booster, data), model.schema
+    matrix, schema = as_matrix(booster, data, base_margin=base_margin), model.schema
     with matrix.table.home.activate():
         values = CPU.to_host(booster.predict(matrix, pred_contribs=True))
         numbers = np.array(read_whole(matrix.table, CPU))

@@ -8,25 +8,34 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from sklearn import metrics
 
 from gpuboost.backends import CPU
 from gpuboost.backends.state import Array
 from gpuboost.data.matrix import DMatrix
 
 # scikit-learn's metrics that refuse probabilities.
-_COMPARE_CLASSES = {
-    "accuracy_score",
-    "balanced_accuracy_score",
-    "cohen_kappa_score",
-    "f1_score",
-    "fbeta_score",
-    "hamming_loss",
-    "jaccard_score",
-    "matthews_corrcoef",
-    "precision_score",
-    "recall_score",
-    "zero_one_loss",
-}
+_COMPARE_CLASSES = (
+    metrics.accuracy_score,
+    metrics.balanced_accuracy_score,
+    metrics.cohen_kappa_score,
+    metrics.f1_score,
+    metrics.fbeta_score,
+    metrics.hamming_loss,
+    metrics.jaccard_score,
+    metrics.matthews_corrcoef,
+    metrics.precision_score,
+    metrics.recall_score,
+    metrics.zero_one_loss,
+)
+# Those that take each query as one row of a 2-D array.
+_TAKE_QUERY_ROWS = (
+    metrics.coverage_error,
+    metrics.dcg_score,
+    metrics.label_ranking_average_precision_score,
+    metrics.label_ranking_loss,
+    metrics.ndcg_score,
+)
 
 
 def _unwrapped(function: Callable[..., Any]) -> Any:
@@ -92,9 +101,7 @@ class CallableMetrics:
     def _as_wanted(
         self, function: Callable[..., float], label: np.ndarray, predicted: np.ndarray
     ) -> np.ndarray:
-        plain = _unwrapped(function)
-        is_theirs = getattr(plain, "__module__", "").startswith("sklearn.")
-        if self.threshold is None or not is_theirs or _name_of(plain) not in _COMPARE_CLASSES:
+        if self.threshold is None or _unwrapped(function) not in _COMPARE_CLASSES:
             return predicted
         if predicted.ndim > label.ndim:
             return predicted.argmax(axis=1)
@@ -108,11 +115,12 @@ def _mean_over_queries(
     weight: np.ndarray,
     offsets: np.ndarray,
 ) -> float:
-    """Each query is one row of a 2-D array, as `ndcg_score` wants. A query of one row scores 1."""
-    scores = [
-        function(label[None, start:stop], predicted[None, start:stop]) if stop - start > 1 else 1.0
-        for start, stop in pairwise(offsets)
-    ]
+    """Score each query's flat arrays. `ndcg_score` and its like refuse a lone row: it scores 1."""
+    queries = [(label[start:stop], predicted[start:stop]) for start, stop in pairwise(offsets)]
+    if _unwrapped(function) in _TAKE_QUERY_ROWS:
+        scores = [function(y[None], p[None]) if len(y) > 1 else 1.0 for y, p in queries]
+    else:
+        scores = [function(*query) for query in queries]
     if len(weight) not in (0, len(scores)):
         raise ValueError(f"{_name_of(function)} needs a weight for each query, not for each row.")
     return float(np.average(scores, weights=weight if weight.size else None))

@@ -1,8 +1,8 @@
 """Random forests: one round of `n_estimators` parallel trees."""
 
-from functools import partialmethod
 from typing import Any
 
+from gpuboost.sklearn.arguments import document_parameters
 from gpuboost.sklearn.base import XGBModel
 from gpuboost.sklearn.classifier import XGBClassifier
 from gpuboost.sklearn.regressor import XGBRegressor
@@ -12,6 +12,7 @@ _DEFAULTS = {"learning_rate": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "r
 
 class _Forest(XGBModel):
     def get_xgb_params(self) -> dict[str, Any]:
+        """Return the parameters for one round of `train`, with the number of trees among them."""
         params, n_trees = super().get_xgb_params(), self._count_estimators()
         if params["num_parallel_tree"] is None:
             params["num_parallel_tree"] = n_trees
@@ -22,22 +23,22 @@ class _Forest(XGBModel):
         return params
 
     def get_num_boosting_rounds(self) -> int:
+        """Return 1: all trees grow in one round."""
         if self.early_stopping_rounds:
             raise ValueError("A random forest has one round, so early_stopping_rounds has no use.")
         return 1
 
     def _take_over(self, params: dict[str, Any]) -> None:
-        size = params.get("num_parallel_tree", 1)
-        super()._take_over(params | {"n_estimators": size, "num_parallel_tree": None})
+        self.set_params(n_estimators=params.get("num_parallel_tree", 1), num_parallel_tree=None)
+        super()._take_over(params)
 
 
-class XGBRFRegressor(_Forest, XGBRegressor):
-    """A random forest for regression."""
+@document_parameters()
+class XGBRFRegressor(_Forest, XGBRegressor, defaults=_DEFAULTS):
+    """A random forest for regression. Each tree draws 80% of the rows, and each node 80% of the
+    columns; `learning_rate` is 1 and `reg_lambda` 1e-5."""
 
-    __init__ = partialmethod(XGBRegressor.__init__, **_DEFAULTS)
 
-
-class XGBRFClassifier(_Forest, XGBClassifier):
-    """A random forest for classification."""
-
-    __init__ = partialmethod(XGBClassifier.__init__, **_DEFAULTS)
+@document_parameters()
+class XGBRFClassifier(_Forest, XGBClassifier, defaults=_DEFAULTS):
+    """A random forest for classification, with the defaults of `XGBRFRegressor`."""

@@ -1,17 +1,21 @@
 """The ranker."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.booster import Booster, ModelSource
+from gpuboost.booster import Booster
 from gpuboost.callback import guess_direction
-from gpuboost.sklearn.base import EvalSet, XGBModel
+from gpuboost.objectives import DEFAULT_OBJECTIVES
+from gpuboost.plan import DataSet, FitPlan
+from gpuboost.sklearn.arguments import document_parameters
+from gpuboost.sklearn.base import EvalSet, StartModel, XGBModel
 from gpuboost.sklearn.custom import CallableMetrics
-from gpuboost.sklearn.plan import Rows
+
+_DEFAULT_OBJECTIVE = DEFAULT_OBJECTIVES["ranking"]
 
 
 def _split_off_qid(X: Any) -> tuple[Any, Any]:
@@ -19,12 +23,14 @@ def _split_off_qid(X: Any) -> tuple[Any, Any]:
     if isinstance(X, np.ndarray):
         return X, None
     frame = nw.from_native(X, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame) or "qid" not in frame.columns:
-        return X, None
-    return frame.drop("qid").to_native(), frame["qid"].to_numpy()
+    if isinstance(frame, nw.DataFrame) and "qid" in frame.columns:
+        return frame.drop("qid").to_native(), frame["qid"].to_numpy()
+    if hasattr(X, "npartitions") and "qid" in getattr(X, "columns", ()):  # Dask's stays lazy.
+        return X.drop(columns="qid"), X["qid"]
+    return X, None
 
 
-def _with_queries(rows: Rows, arguments: str) -> Rows:
+def _with_queries(rows: DataSet, arguments: str) -> DataSet:
     X, column = _split_off_qid(rows.X)
     sources = [column, rows.info.get("qid"), rows.info.get("group")]
     if sum(source is not None for source in sources) != 1:
@@ -32,15 +38,15 @@ def _with_queries(rows: Rows, arguments: str) -> Rows:
     return rows if column is None else replace(rows, X=X, info=rows.info | {"qid": column})
 
 
-class GPUBoostRanker(XGBModel):
-    """Gradient boosting that orders the rows of each query. `XGBModel` describes the arguments."""
+@document_parameters()
+class GPUBoostRanker(XGBModel, defaults={"objective": _DEFAULT_OBJECTIVE}):
+    """Gradient boosting that orders the rows of each query, for the best NDCG by default.
+
+    >>> model = GPUBoostRanker().fit(X, relevance, qid=query_ids)
+    >>> model.predict(X_new).argsort()[::-1]
+    """
 
     _kind = "ranker"
-
-    def __init__(
-        self, *, objective: str | Callable[..., Any] | None = "rank:ndcg", **kwargs: Any
-    ) -> None:
-        super().__init__(objective=objective, **kwargs)
 
     def fit(  # type: ignore[override]
         self,
@@ -51,6 +57,8 @@ class GPUBoostRanker(XGBModel):
         qid: Any = None,
         sample_weight: Any = None,
         base_margin: Any = None,
+        groups: Any = None,
+        time: Any = None,
         eval_set: EvalSet = None,
         eval_group: Sequence[Any] | None = None,
         eval_qid: Sequence[Any] | None = None,
@@ -60,15 +68,18 @@ class GPUBoostRanker(XGBModel):
         y_val: Any = None,
         qid_val: Any = None,
         sample_weight_val: Any = None,
+        base_margin_val: Any = None,
         verbose: bool | int | None = None,
-        xgb_model: XGBModel | Booster | ModelSource | None = None,
+        xgb_model: StartModel = None,
         feature_weights: Any = None,
     ) -> Self:
         """Fit as `XGBModel.fit` does. A query's rows must be together, and weights are by query.
 
         `group` holds each query's size, and `qid` each row's query. A frame's `qid` column does
-        the same, and is split with the rows by scikit-learn's tools.
+        the same, and is split with the rows by scikit-learn's tools. `groups` may keep larger
+        sets, such as each user's queries, on one side of a hold-out.
         """
+        single = {"qid": qid_val, "weight": sample_weight_val, "base_margin": base_margin_val}
         evals = self._evaluation_sets(
             eval_set,
             {
@@ -77,39 +88,49 @@ class GPUBoostRanker(XGBModel):
                 "sample_weight_eval_set": ("weight", sample_weight_eval_set),
                 "base_margin_eval_set": ("base_margin", base_margin_eval_set),
             },
-            Rows(X_val, y_val, {"qid": qid_val, "weight": sample_weight_val}, "y_val"),
+            DataSet(X_val, y_val, single, "y_val"),
         )
         info = {"group": group, "qid": qid, "weight": sample_weight, "base_margin": base_margin}
         return self._fit(
-            _with_queries(Rows(X, y, info), "group or qid"),
+            _with_queries(DataSet(X, y, info), "group or qid"),
             [_with_queries(rows, "eval_group, eval_qid or qid_val") for rows in evals],
+            self._split_keys(X, groups, time),
             verbose,
             xgb_model,
             feature_weights,
         )
 
-    def _prepare_task(self, y: Any, params: dict[str, Any], start: Booster | None) -> None:
-        params.setdefault("objective", "rank:ndcg")
+    def _with_task(self, plan: FitPlan, y: Any) -> FitPlan:
+        params = {"objective": _DEFAULT_OBJECTIVE} | plan.params
+        return super()._with_task(replace(plan, params=params), y)
 
     def _features(self, X: Any, booster: Booster) -> Any:
         return super()._features(_split_off_qid(X)[0], booster)
 
     def score(
-        self, X: Any, y: Any, *, group: Any = None, qid: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        group: Any = None,
+        qid: Any = None,
+        sample_weight: Any = None,
+        base_margin: Any = None,
     ) -> float:
         """Return the last of `eval_metric`, NDCG by default. A loss is negated."""
-        rows = _with_queries(Rows(X, y, {"group": group, "qid": qid}), "group or qid")
-        data = self._matrix(rows.X, label=y, weight=sample_weight, **rows.info)
-        booster, metric = self._best_booster().copy(), self._listed_metrics()[-1:]
+        rows = _with_queries(DataSet(X, y, {"group": group, "qid": qid}), "group or qid")
+        data = self._matrix(
+            rows.X, label=y, weight=sample_weight, base_margin=base_margin, **rows.info
+        )
+        booster, metric = self._best_booster(), self._listed_metrics()[-1:]
         if metric and callable(metric[0]):
             name, score = CallableMetrics([metric[0]])(booster.predict(data), data)[0]
         else:
-            booster.set_param("eval_metric", metric or None)
-            name, _, text = booster.eval(data).rpartition("\teval-")[2].rpartition(":")
-            score = float(text)
+            name, score = booster.score(data, metric or None).popitem()
         maximize = guess_direction(name) if self.maximize is None else self.maximize
         return score if maximize else -score
 
 
+@document_parameters()
 class XGBRanker(GPUBoostRanker):
     """`GPUBoostRanker` under XGBoost's name, which `make_pipeline` uses for the step."""

@@ -1,6 +1,5 @@
 """The regressor."""
 
-from collections.abc import Callable
 from typing import Any
 
 from sklearn.base import RegressorMixin
@@ -8,32 +7,90 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from gpuboost.backends import CPU
+from gpuboost.backends.state import Array
+from gpuboost.booster import Booster, ModelSource
 from gpuboost.data.arrays import as_numbers
+from gpuboost.data.matrix import DMatrix
+from gpuboost.explain.baseline import constant_scores
+from gpuboost.intervals import calibrate, choose_calibration_rows, predict_interval
+from gpuboost.objectives import DEFAULT_OBJECTIVES
+from gpuboost.plan import DataSet, Fit, FitPlan
+from gpuboost.sklearn.arguments import document_parameters
 from gpuboost.sklearn.base import XGBModel
+from gpuboost.sklearn.fitted import host_weights
+
+_DEFAULT_OBJECTIVE = DEFAULT_OBJECTIVES["regression"]
 
 
-class GPUBoostRegressor(RegressorMixin, XGBModel):
-    """Gradient boosting for one target or several. `XGBModel` describes the arguments."""
+@document_parameters()
+class GPUBoostRegressor(RegressorMixin, XGBModel, defaults={"objective": _DEFAULT_OBJECTIVE}):
+    """Gradient boosting for one target or several, by squared error unless `objective` is set.
+
+    >>> model = GPUBoostRegressor(n_estimators=1000, early_stopping_rounds=20).fit(X, y)
+    >>> model.predict(X_new), model.predict_interval(X_new, coverage=0.9)
+    """
 
     _kind = "regressor"
-
-    def __init__(
-        self, *, objective: str | Callable[..., Any] | None = "reg:squarederror", **kwargs: Any
-    ) -> None:
-        super().__init__(objective=objective, **kwargs)
+    # A copy of some validation rows. Calibrating on them would slow every fit, so it waits until
+    # an interval is asked for or the model is stored; the rows themselves are never stored.
+    _calibration_rows: DMatrix | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R². The data may be on a GPU."""
-        if sample_weight is not None:
-            sample_weight = CPU.to_host(as_numbers(sample_weight, "sample_weight"))
-        truth, predicted = CPU.to_host(as_numbers(y, "y")), CPU.to_host(self.predict(X))
-        return float(r2_score(truth, predicted, sample_weight=sample_weight))
+    def _train(self, plan: FitPlan, training: DataSet, evals: list[DataSet]) -> Fit:
+        fit = super()._train(plan, training, evals)
+        self._calibration_rows = choose_calibration_rows(fit)
+        return fit
+
+    def _finish(self) -> None:
+        if (rows := self._calibration_rows) is not None:
+            calibrate(self._Booster, rows, self._best_booster().predict(rows))
+            self._calibration_rows = None
+
+    def _labelled_booster(self) -> Booster:
+        self._finish()
+        return super()._labelled_booster()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._finish()
+        return super().__getstate__()
+
+    def load_model(self, fname: ModelSource) -> None:
+        super().load_model(fname)
+        self._calibration_rows = None
+
+    def predict_interval(self, X: Any, coverage: float = 0.9, base_margin: Any = None) -> Array:
+        """Return (n_rows, 2): bounds that hold the label of about `coverage` of new rows.
+
+        The intervals are conformal, and wider where the model errs more. They are calibrated on
+        rows that the model did not train on, so the fit needs early stopping,
+        `validation_fraction` or an evaluation set. `GPUBoostRegressorCV` uses its folds.
+        """
+        data = self._matrix(X, base_margin=base_margin)
+        self._finish()
+        return predict_interval(self._Booster, data, self._best_booster().predict(data), coverage)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
+        """Return R², or for several quantiles or expectiles the share of the loss explained.
+
+        That share, D², is 1 for a perfect model and 0 for the best constants. The data may be on
+        a GPU.
+        """
+        truth, weight = CPU.to_host(as_numbers(y, "y")), host_weights(sample_weight)
+        if len(self.get_booster().objective.levels) < 2:
+            predicted = CPU.to_host(self.predict(X, base_margin=base_margin))
+            return float(r2_score(truth, predicted, sample_weight=weight))
+        booster = self._best_booster()
+        data = self._matrix(X, label=truth, weight=weight, base_margin=base_margin)
+        metric = [booster.objective.default_metric]
+        (loss,) = booster.score(data, metric).values()
+        (least,) = constant_scores(booster, data, metric).values()
+        return 1 - loss / least if least else float(not loss)
 
 
+@document_parameters()
 class XGBRegressor(GPUBoostRegressor):
     """`GPUBoostRegressor` under XGBoost's name, which `make_pipeline` uses for the step."""

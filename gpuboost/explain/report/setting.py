@@ -5,7 +5,6 @@ import platform
 from importlib import import_module
 
 from gpuboost.backends import select_backend
-from gpuboost.backends.cuda import load_runtime
 from gpuboost.explain.report.evidence import Evidence
 from gpuboost.explain.report.markup import Html, card, note, table
 from gpuboost.params import PARAMETERS, Params
@@ -29,10 +28,7 @@ def setting_cards(evidence: Evidence) -> list[Html]:
     machine["Python"] = platform.python_version()
     machine["System"] = f"{platform.system()} {platform.machine()}, {os.cpu_count()} CPU threads"
     backend = select_backend(booster.params.device, evidence.sample.table.home, quiet=True)
-    machine["GPU"] = "none used"
-    if backend.is_gpu:
-        gpu = load_runtime().properties(int(backend.name.removeprefix("cuda:")))
-        machine["GPU"] = f"{gpu['name'].decode()}, {gpu['totalGlobalMem'] / 2**30:.0f} GiB"
+    machine["Device"] = backend.description
     return [
         card("Model and parameters", table([], facts.items(), "facts"), scope),
         card("Versions and hardware that made this page", table([], machine.items(), "facts")),

@@ -1,28 +1,49 @@
 """The estimators' constructor arguments, and how they become training parameters."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partialmethod
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from gpuboost.callback import TrainingCallback
+from gpuboost.params import PARAMETERS
 
 Metric = str | Callable[..., float]
+Estimator = TypeVar("Estimator", bound=type[BaseEstimator])
 
-_NOT_FOR_TRAIN = {
-    "callbacks",
-    "early_stopping_rounds",
-    "enable_categorical",
-    "feature_types",
-    "feature_weights",
-    "importance_type",
-    "maximize",
-    "missing",
-    "n_estimators",
-    "use_label_encoder",  # Older programs pass it. Labels always go in and come out as given.
-    "validation_fraction",
+# The arguments that are no training parameter, or that take more here than in `train`.
+_DESCRIPTIONS = {
+    "n_estimators": "Boosting rounds; 100 by default. For a random forest, the number of trees.",
+    "objective": "The loss: a name, or `f(y_true, margin) -> (grad, hess)`, which must also take "
+    "`sample_weight` if the rows have weights.",
+    "eval_metric": "A name, a function `f(y_true, y_pred) -> float`, or a list of them.",
+    "early_stopping_rounds": "Stop when the last metric on the last evaluation set has not "
+    "improved for this many rounds, and keep the best round.",
+    "validation_fraction": "Share of rows to hold out when `fit` gets no evaluation set; 0.1 "
+    "under early stopping.",
+    "maximize": "Whether a higher score is better; needed only for a metric function whose name "
+    "does not tell.",
+    "class_weight": "For classifiers: a weight for each class as a dict, or 'balanced' to give "
+    "all classes the same total. It multiplies the rows' weights, in evaluation sets too.",
+    "callbacks": "Objects that see each round; see `gpuboost.callback`.",
+    "missing": "The number that stands for a missing value, besides NaN.",
+    "enable_categorical": "If false, a column of text or categories is an error.",
+    "feature_types": "'c' for each column of category codes, and 'q' for each column of numbers.",
+    "feature_weights": "Each column's chance of being drawn by the `colsample_*` parameters.",
+    "importance_type": "What `feature_importances_` measures: gain (the default), weight, cover, "
+    "total_gain or total_cover.",
+    "validate_parameters": "Accepted for XGBoost's sake; parameters are always checked.",
+}
+
+# Older programs pass use_label_encoder. Labels always go in and come out as given.
+_NOT_FOR_TRAIN = {*_DESCRIPTIONS, "use_label_encoder"} - {
+    "objective",
+    "eval_metric",
+    "validate_parameters",
 }
 
 
@@ -30,7 +51,7 @@ def _keywords(function: Callable[..., None]) -> dict[str, inspect.Parameter]:
     return dict(inspect.signature(function).parameters)
 
 
-class Settings(BaseEstimator):
+class EstimatorArguments(BaseEstimator):
     """Stores the arguments unchanged, as scikit-learn requires; `fit` checks them."""
 
     def __init__(
@@ -67,6 +88,16 @@ class Settings(BaseEstimator):
         multi_strategy: str | None = None,
         max_cat_to_onehot: int | None = None,
         max_cat_threshold: int | None = None,
+        rate_drop: float | None = None,
+        skip_drop: float | None = None,
+        num_class: int | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        quantile_alpha: float | Sequence[float] | np.ndarray | None = None,
+        expectile_alpha: float | Sequence[float] | np.ndarray | None = None,
+        huber_slope: float | None = None,
+        tweedie_variance_power: float | None = None,
+        lambdarank_pair_method: str | None = None,
+        lambdarank_num_pair_per_sample: int | None = None,
         missing: float = np.nan,
         enable_categorical: bool = True,
         feature_types: Sequence[str] | None = None,
@@ -94,6 +125,7 @@ class Settings(BaseEstimator):
     # Of the arguments above, those that the estimators read by name.
     n_estimators: int | None
     objective: str | Callable[..., Any] | None
+    class_weight: Mapping[Any, float] | str | None
     missing: float
     enable_categorical: bool
     feature_types: Sequence[str] | None
@@ -105,12 +137,15 @@ class Settings(BaseEstimator):
     validation_fraction: float | None
     callbacks: Sequence[TrainingCallback] | None
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        """Add to a constructor's signature the arguments that it passes on through **kwargs.
+    def __init_subclass__(cls, defaults: Mapping[str, Any] | None = None, **options: Any) -> None:
+        """Complete the signature, which scikit-learn reads for `get_params`, `clone` and `repr`.
 
-        scikit-learn reads the signature for `get_params`, `clone` and `repr`.
+        A class that only changes `defaults` needs no constructor, so editors show the whole one.
+        A constructor's signature gains the arguments that it passes on through **kwargs.
         """
         super().__init_subclass__(**options)
+        if defaults:
+            cls.__init__ = partialmethod(cls.__init__, **defaults)  # type: ignore[assignment]
         constructor = vars(cls).get("__init__")
         if not inspect.isfunction(constructor):
             return
@@ -123,6 +158,12 @@ class Settings(BaseEstimator):
                 if each.name not in names and each.kind is not each.VAR_KEYWORD
             ]
             vars(constructor)["__signature__"] = inspect.Signature([*own, *inherited, last])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle from an earlier release lacks the newer arguments, or has them in `kwargs`."""
+        extra = dict(state.get("kwargs", {}))
+        added = {name: extra.pop(name, None) for name in _ARGUMENTS if name not in state}
+        super().__setstate__(state | added | ({"kwargs": extra} if "kwargs" in state else {}))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments, those in **kwargs included."""
@@ -140,7 +181,7 @@ class Settings(BaseEstimator):
     def get_xgb_params(self) -> dict[str, Any]:
         """Return the parameters that `train` and `cv` take. Functions are left out."""
         # What a user's subclass adds to the constructor is its own business.
-        given = {name: getattr(self, name) for name in _TRAINING_ARGUMENTS}
+        given = {name: getattr(self, name) for name in _ARGUMENTS if name not in _NOT_FOR_TRAIN}
         given |= {k: v for k, v in getattr(self, "kwargs", {}).items() if k not in _NOT_FOR_TRAIN}
         if not isinstance(self.objective, str | None):
             given["objective"] = None
@@ -150,10 +191,11 @@ class Settings(BaseEstimator):
         return given
 
     def get_num_boosting_rounds(self) -> int:
+        """Return the most rounds that `fit` will add."""
         return self._count_estimators()
 
-    def _count_estimators(self) -> int:
-        count = 100 if self.n_estimators is None else self.n_estimators
+    def _count_estimators(self, default: int = 100) -> int:
+        count = default if self.n_estimators is None else self.n_estimators
         if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
             raise ValueError(f"n_estimators must be an integer ≥ 0, not {count!r}.")
         return int(count)
@@ -167,4 +209,43 @@ class Settings(BaseEstimator):
         )
 
 
-_TRAINING_ARGUMENTS = [name for name in Settings._get_param_names() if name not in _NOT_FOR_TRAIN]
+_ARGUMENTS = EstimatorArguments._get_param_names()
+
+
+def argument_for(parameter: str) -> str:
+    """Return the constructor's name of a training parameter, such as random_state for seed."""
+    alias = PARAMETERS[parameter].metadata["alias"]
+    return alias if alias in _ARGUMENTS else parameter
+
+
+def _describe_parameters() -> dict[str, str]:
+    described = {}
+    for name, entry in PARAMETERS.items():
+        text = f"{entry.metadata['doc']} Takes {entry.metadata['kind'].allowed}."
+        default = "" if entry.default in (None, ()) else f" Default: {entry.default!r}."
+        described[argument_for(name)] = text + default
+    return described | _DESCRIPTIONS
+
+
+_ALL_DESCRIPTIONS = _describe_parameters()
+
+
+def document_parameters(**own: str) -> Callable[[Estimator], Estimator]:
+    """Return a decorator that lists every parameter in a class's docstring."""
+
+    def decorate(kind: Estimator) -> Estimator:
+        texts = _ALL_DESCRIPTIONS | own
+        names = dict.fromkeys([*(n for n in _keywords(kind.__init__) if n in texts), *texts])
+        entries = "\n".join(f"{name}\n{_indented(texts[name])}" for name in names)
+        kind.__doc__ = (
+            f"{inspect.cleandoc(kind.__doc__ or '')}\n\nEvery argument is a keyword, and None "
+            f"means its default.\n\nParameters\n----------\n{entries}\n"
+        )
+        return kind
+
+    return decorate
+
+
+@cache
+def _indented(text: str) -> str:
+    return textwrap.indent(textwrap.fill(text, 84), "    ")
