@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from gpuboost.config import config_context as config_context
     from gpuboost.config import get_config as get_config
     from gpuboost.config import set_config as set_config
+    from gpuboost.cross_validation import CVResult as CVResult
     from gpuboost.cross_validation import cv as cv
     from gpuboost.data.matrix import DMatrix as DMatrix
     from gpuboost.data.quantile import ExtMemQuantileDMatrix as ExtMemQuantileDMatrix
@@ -38,8 +39,10 @@ if TYPE_CHECKING:
     from gpuboost.plotting import plot_tree as plot_tree
     from gpuboost.plotting import to_graphviz as to_graphviz
     from gpuboost.sklearn import GPUBoostClassifier as GPUBoostClassifier
+    from gpuboost.sklearn import GPUBoostClassifierCV as GPUBoostClassifierCV
     from gpuboost.sklearn import GPUBoostRanker as GPUBoostRanker
     from gpuboost.sklearn import GPUBoostRegressor as GPUBoostRegressor
+    from gpuboost.sklearn import GPUBoostRegressorCV as GPUBoostRegressorCV
     from gpuboost.sklearn import XGBClassifier as XGBClassifier
     from gpuboost.sklearn import XGBModel as XGBModel
     from gpuboost.sklearn import XGBRanker as XGBRanker
@@ -52,14 +55,15 @@ else:
         "about": "build_info",
         "booster": "Booster",
         "config": "config_context get_config set_config",
-        "cross_validation": "cv",
+        "cross_validation": "CVResult cv",
         "data.matrix": "DMatrix",
         "data.quantile": "ExtMemQuantileDMatrix QuantileDMatrix",
         "data.stream": "DataIter ParquetIter",
         "explain.report": "report",
         "plotting": "plot_importance plot_metric plot_tree to_graphviz",
-        "sklearn": "GPUBoostClassifier GPUBoostRanker GPUBoostRegressor "
-        "XGBClassifier XGBModel XGBRFClassifier XGBRFRegressor XGBRanker XGBRegressor",
+        "sklearn": "GPUBoostClassifier GPUBoostClassifierCV GPUBoostRanker GPUBoostRegressor "
+        "GPUBoostRegressorCV XGBClassifier XGBModel XGBRFClassifier XGBRFRegressor "
+        "XGBRanker XGBRegressor",
         "training": "train",
     }
     _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
