@@ -2,40 +2,66 @@
 
 from __future__ import annotations
 
-import json
 import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
+from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.dropout import choose_dropped, drops_trees
-from gpuboost.boosting.evaluation import CustomMetric, fetch, measure
-from gpuboost.boosting.prediction import predict_leaves, predict_margin, prediction_backend
-from gpuboost.boosting.start import make_targets
-from gpuboost.boosting.trainer import CustomObjective, Trainer
+from gpuboost.boosting.evaluation import CustomMetric, Scores
+from gpuboost.boosting.margins import Margins, match
+from gpuboost.boosting.outputs import as_predictions, leaf_numbers, predictions
+from gpuboost.boosting.refresh import Reviser
+from gpuboost.boosting.start import blank_model, check_evaluation_set, check_rows
+from gpuboost.boosting.trainer import Trainer
+from gpuboost.data.checks import check_predictable
 from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.reading import read_like
-from gpuboost.data.table import Table
-from gpuboost.files import write_atomically
-from gpuboost.metrics import make_metric, make_metrics, score_margin
-from gpuboost.model.inspection import Inspection
-from gpuboost.model.model import MODEL_PARAMS, Model
-from gpuboost.objectives import Objective, make_objective
-from gpuboost.output import by_row, output_home, to_output
-from gpuboost.params import PARAMETERS, Given, read_params, resolve_params
+from gpuboost.data.schema import Categories, Schema
+from gpuboost.explain.importance import get_score
+from gpuboost.files import FilePath, naming_errors, write_atomically
+from gpuboost.metrics import Metric, make_metric, make_metrics, score_margin
+from gpuboost.model import dump, tables
+from gpuboost.model.model import Model
+from gpuboost.objectives import Objective, complete_params, make_objective, objective_class
+from gpuboost.output import output_home
+from gpuboost.params import Given, Params, read_params
 
-ModelSource = str | os.PathLike[str] | bytes | bytearray
+if TYPE_CHECKING:
+    import pandas as pd
+
+ModelSource = FilePath | bytes | bytearray
 
 
-class Booster(Inspection):
-    """A boosted model. Given `cache`, it can predict its base score before the first round."""
+class Booster:
+    """A boosted model and its parameters. `train` returns one.
+
+    Any number of threads may predict with it, score it or save it, also while one thread trains
+    it or loads another model: each call sees the model as it stood after some whole round.
+
+    Parameters
+    ----------
+    params
+        Training parameters, as a dict or a list of pairs. They override those in `model_file`.
+    cache
+        For a loop of `update` or `boost`: a list with the training matrix. The booster can then
+        predict its base score before the first round.
+    model_file
+        A model to start from: a path, the bytes of `save_raw`, or a Booster to copy.
+    """
+
+    params: Params
 
     def __init__(
         self,
@@ -43,57 +69,85 @@ class Booster(Inspection):
         cache: Sequence[DMatrix] | None = None,
         model_file: Booster | ModelSource | None = None,
     ) -> None:
-        self._values: dict[str, Any] = {}
+        self._lock = threading.RLock()  # Held during a round, and whenever the state below changes.
+        self._given: dict[str, Any] = {}  # The parameters set on this object.
+        self._inherited: dict[str, Any] = {}  # Those that came with its model.
         self._model: Model | None = None
+        self._blank_schema = _as_matrix(cache[0], "cache[0]").schema if cache else None
         self._attributes: dict[str, str] = {}
-        self._trainer: Trainer | None = None
         self._objective: Objective | None = None
-        self._starts_blank = bool(cache)
+        self._metrics: list[Metric] | None = None
+        self._trained_on: str | None = None
         self.worker_rank = 0
+        # Set from a fit's first round until `reset`.
+        self._trainer: Trainer | None = None
+        self._reviser: Reviser | None = None  # In the trainer's place under process_type="update".
+        self._margins: WeakKeyDictionary[DMatrix, Margins] = WeakKeyDictionary()
         if isinstance(model_file, Booster):
-            self._values, self._attributes = dict(model_file._values), model_file.attributes()
-            self._model = replace(model_file.model) if model_file.is_trained else None
+            with model_file._lock:
+                self._given = dict(model_file._given)
+                self._inherited = model_file._inherited
+                self._attributes = model_file.attributes()
+                self._blank_schema = self._blank_schema or model_file._blank_schema
+                self._trained_on = model_file._trained_on
+                self._model = replace(model_file.model) if model_file.is_trained else None
         elif model_file is not None:
             self.load_model(model_file)
         self.set_param(params or {})
 
+    def __repr__(self) -> str:
+        size = "not trained"
+        if self.is_trained:
+            size = f"{self.num_boosted_rounds()} rounds, {self.num_features()} features"
+        return f"<{type(self).__name__}: {self.params.booster}, {self.params.objective}, {size}>"
+
     # Parameters and attributes.
 
     def set_param(self, params: Given | str, value: Any = None) -> None:
-        """Set one parameter by name, or several from a dict or a list of pairs."""
+        """Set one parameter by name, or several from a dict or a list of pairs.
+
+        They apply from the next round or prediction. One that contradicts the model, such as
+        another number of classes, is an error and changes nothing.
+        """
         new = read_params({params: value} if isinstance(params, str) else params)
-        resolved = resolve_params(self._values | new)
-        if new.keys() != {"learning_rate"}:
-            if self._model is not None:
-                self.model.adopt(resolved)
-            self._objective = None
-        self.params = resolved
-        self._values |= new
+        with self._lock:
+            resolved = complete_params(self._inherited | self._given | new)
+            # A schedule's rates are no part of the model, and a round should not pay for them.
+            if self._trainer is None or new.keys() != {"learning_rate"}:
+                if self._model is not None:
+                    self.model.adopt(resolved)
+                self._objective = self._metrics = None
+            self.params = resolved
+            self._given |= new
 
     def save_config(self) -> str:
-        """Return JSON: the parameters that were set, the values of all, and XGBoost's summary."""
-        effective = {name: getattr(self.params, name) for name in PARAMETERS}
-        learner: dict[str, Any] = {"objective": {"name": self.params.objective}}
-        if self._model is not None:
-            learner["learner_model_param"] = {
-                "base_score": str(self.objective.margin_to_score(self._model.intercept).tolist()),
-                "num_class": str(self.params.num_class),
-                "num_feature": str(self.num_features()),
-            }
-        return json.dumps({"given": self._values, "effective": effective, "learner": learner})
+        """Return the parameters as JSON text, in XGBoost's layout."""
+        from gpuboost.model.file.config import write_config
+
+        with self._lock:
+            device = self.params.device
+            if device.startswith("auto"):  # XGBoost lacks that word.
+                device = self._trained_on or "cpu"
+            model = self.model if self.is_trained else None
+            return write_config(self._inherited | self._given, model, device)
 
     def load_config(self, config: str) -> None:
-        self.set_param(json.loads(config)["given"])
+        """Set the parameters in the text that `save_config` returned, here or in XGBoost."""
+        from gpuboost.model.file.config import read_config
+
+        self.set_param(read_config(config))
 
     def attr(self, key: str) -> str | None:
+        """Return the text that `set_attr` stored under `key`, or None."""
         return self._attributes.get(key)
 
     def attributes(self) -> dict[str, str]:
+        """Return all that `set_attr` stored."""
         return dict(self._attributes)
 
-    def set_attr(self, **attributes: Any) -> None:
-        """Store text with the model; None removes a key."""
-        for key, value in attributes.items():
+    def set_attr(self, **kwargs: Any) -> None:
+        """Store each value's text with the model, and so in its file. None removes a key."""
+        for key, value in kwargs.items():
             if value is None:
                 self._attributes.pop(key, None)
             else:
@@ -106,6 +160,7 @@ class Booster(Inspection):
 
     @property
     def best_iteration(self) -> int:
+        """The round, counted from 0, that early stopping found best."""
         return int(self._early_stopping_result("best_iteration"))
 
     @best_iteration.setter
@@ -114,6 +169,7 @@ class Booster(Inspection):
 
     @property
     def best_score(self) -> float:
+        """The score that early stopping watched, at `best_iteration`."""
         return float(self._early_stopping_result("best_score"))
 
     @best_score.setter
@@ -124,45 +180,66 @@ class Booster(Inspection):
 
     @property
     def is_trained(self) -> bool:
+        """Whether there is a model yet, trained or loaded."""
         return self._model is not None
 
     @property
     def model(self) -> Model:
-        """The model with every finished round in it."""
-        if self._model is None:
-            raise ValueError("This Booster has no model yet: train it, or call load_model.")
-        if self._trainer is not None:
-            with self._trainer.backend.activate():
-                self._trainer.learner.flush()
-        return self._model
+        """Internal: the model with every finished round in it. A running fit adds to it."""
+        with self._lock:
+            if self._model is None:
+                raise ValueError("This Booster has no model yet: train it, or call load_model.")
+            if self._trainer is not None:
+                with self._trainer.backend.activate():
+                    self._trainer.flush()
+            return self._model
 
     @model.setter
     def model(self, model: Model) -> None:
-        self.reset()
-        self._model = model
+        with self._lock:
+            self.reset()
+            self._model = model
+            self._inherited = model.params
+            self.set_param({})
 
     @property
     def objective(self) -> Objective:
-        if self._objective is None:
-            self._objective = make_objective(self.params)
-        return self._objective
+        """Internal: the loss that the parameters name."""
+        with self._lock:
+            if self._objective is None:
+                self._objective = make_objective(self.params)
+            return self._objective
+
+    def _snapshot(self, iteration_range: tuple[int, int] | None = None) -> tuple[Model, Objective]:
+        """Return a model that no other thread's round or load changes, and its objective."""
+        with self._lock:
+            model = self.model if self._trainer is None else replace(self.model)
+            return model.in_range(iteration_range), self.objective
 
     @property
     def rewrites_rounds(self) -> bool:
-        """Whether a round changes earlier ones, so that slicing does not give an earlier model."""
+        """Internal: whether a round changes earlier ones, so that a slice is no earlier model."""
         return self.params.booster == "gblinear" or drops_trees(self.params)
 
     def num_boosted_rounds(self) -> int:
-        if self._trainer is not None:
-            return self._trainer.n_rounds
-        return self.model.n_rounds if self.is_trained else 0
+        """Return the number of rounds in the model. A round may hold several trees."""
+        with self._lock:
+            if self._trainer is not None:
+                return self._trainer.n_rounds
+            return self._model.n_rounds if self._model else 0
+
+    @property
+    def _schema(self) -> Schema | None:
+        return self._model.schema if self._model else self._blank_schema
 
     def num_features(self) -> int:
-        return self.model.schema.n_features
+        """Return the number of columns that the model takes."""
+        return (self._schema or self.model.schema).n_features
 
     @property
     def feature_names(self) -> list[str] | None:
-        return self._model and self._model.schema.feature_names  # type: ignore[return-value]
+        """The columns' names, if the training data had any. Frames are matched by them."""
+        return self._schema.feature_names if self._schema else None
 
     @feature_names.setter
     def feature_names(self, names: Sequence[str] | None) -> None:
@@ -170,74 +247,132 @@ class Booster(Inspection):
 
     @property
     def feature_types(self) -> list[str] | None:
-        return self._model and self._model.schema.feature_types  # type: ignore[return-value]
+        """Each column's type, if the training data had any; "c" marks a categorical one."""
+        return self._schema.feature_types if self._schema else None
 
     @feature_types.setter
     def feature_types(self, types: Sequence[str] | None) -> None:
         self._edit_schema(feature_types=None if types is None else list(types))
 
     def _edit_schema(self, **changes: Any) -> None:
-        self.model = replace(self.model, schema=replace(self.model.schema, **changes))
+        with self._lock:
+            self.model = replace(self.model, schema=replace(self.model.schema, **changes))
 
     def copy(self) -> Booster:
+        """Return an independent booster with the same model, parameters and attributes."""
         return Booster(model_file=self)
 
     def __copy__(self) -> Booster:
         return self.copy()
 
-    def __getitem__(self, rounds: int | slice) -> Booster:
-        """Return a model of one round, or of a slice of them."""
-        count = self.num_boosted_rounds()
+    def __getitem__(self, val: int | slice | EllipsisType) -> Booster:
+        """Return a model of one round, of a slice of them, or with `...` of all."""
+        part = self.copy()
+        count = part.num_boosted_rounds()
+        rounds = slice(None) if val is Ellipsis else val
+        if not isinstance(rounds, slice | int | np.integer):
+            raise TypeError(f"A Booster takes a round or a slice of rounds, not {val!r}.")
         if isinstance(rounds, slice) and (rounds.stop or 0) > count:
             raise IndexError(f"The slice ends at round {rounds.stop}, but the model has {count}.")
         chosen = range(count)[rounds]
-        part = self.copy()
-        part.model = self.model.take_rounds(
+        part.model = part.model.take_rounds(
             chosen if isinstance(chosen, range) else range(chosen, chosen + 1)
         )
         part.set_attr(best_iteration=None, best_score=None)
         return part
 
     def __iter__(self) -> Iterator[Booster]:
+        """Yield a model of each round."""
         return (self[index] for index in range(self.num_boosted_rounds()))
 
-    # Files.
+    # Files and exports. What needs a further package is imported when first called.
 
-    def save_raw(self, raw_format: str = "ubj") -> bytearray:
-        """Return the model in XGBoost's format, as "ubj" or "json"."""
+    def _encode(self, raw_format: str, warns: bool = True) -> bytes:
+        from gpuboost.model.exchange import warn_if_xgboost_differs
         from gpuboost.model.file import encode_model
 
-        return bytearray(encode_model(self.model, self._attributes, raw_format))
+        with self._lock:
+            model = replace(self.model)
+            attributes = self.attributes()
+        content = encode_model(model, attributes, raw_format)
+        if warns:
+            warn_if_xgboost_differs(model)
+        return content
 
-    def save_model(self, fname: str | os.PathLike[str]) -> None:
-        """Write the model as JSON if the name ends in .json, and as UBJSON otherwise."""
-        from gpuboost.model.exchange import warn_if_xgboost_differs
+    def save_raw(self, raw_format: str = "ubj") -> bytearray:
+        """Return what `save_model` writes, as "ubj" or "json"."""
+        return bytearray(self._encode(raw_format))
 
+    def save_model(self, fname: FilePath) -> None:
+        """Write the model in XGBoost's format: JSON if the name ends in .json, else UBJSON.
+
+        The file holds the training parameters too. It is replaced whole or not at all. An
+        `ExportWarning` says if XGBoost would predict differently from it.
+        """
         is_json = os.fspath(fname).lower().endswith(".json")
-        write_atomically(fname, bytes(self.save_raw("json" if is_json else "ubj")))
-        warn_if_xgboost_differs(self.model)
+        write_atomically(fname, self._encode("json" if is_json else "ubj"))
 
     def load_model(self, fname: ModelSource) -> None:
-        """Read a model that gpuboost or XGBoost saved, from a file or from `save_raw`'s bytes."""
+        """Read a model that gpuboost or XGBoost saved, from a file or from `save_raw`'s bytes.
+
+        The file decides the objective and the kind of booster. Of the other parameters, those
+        that were set on this booster override the file's.
+        """
         from gpuboost.model.file import decode_model
 
-        is_raw = isinstance(fname, bytes | bytearray)
-        content = fname if is_raw else Path(fname).expanduser().read_bytes()  # type: ignore[arg-type]
-        model, self._attributes = decode_model(bytes(content))  # type: ignore[arg-type]
-        for name in MODEL_PARAMS:
-            self._values.pop(name, None)
-        self.model = model
-        self.set_param(model.params)
+        if isinstance(fname, bytes | bytearray):
+            model, attributes = decode_model(bytes(fname))
+        else:
+            with naming_errors(fname):
+                content = Path(fname).expanduser().read_bytes()
+            model, attributes = decode_model(content, os.fspath(fname))
+        kind = objective_class(model.params.get("objective", Params.objective))
+        decided = {"objective", "booster", "num_class", "num_target", *kind.parameters}
+        decided |= {"num_parallel_tree", "multi_strategy"}
+        with self._lock:
+            self._given = {name: self._given[name] for name in self._given.keys() - decided}
+            self._attributes = attributes
+            self._trained_on = None
+            self.model = model
 
     def __getstate__(self) -> dict[str, Any]:
         """The model travels in its file format, which later releases can read."""
-        values = dict(self._values)
-        if values.get("device") != "cpu":  # The next machine may have other GPUs, or none.
-            values.pop("device", None)
-        return {"params": values, "model": bytes(self.save_raw()) if self.is_trained else None}
+        with self._lock:
+            values = dict(self._given)
+            if values.get("device") != "cpu":  # The next machine may have other GPUs, or none.
+                values.pop("device", None)
+            if self.is_trained:
+                return {"params": values, "model": self._encode("ubj", warns=False)}
+            return {"params": values, "model": None, "attributes": self.attributes()}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         Booster.__init__(self, state["params"], model_file=state["model"])
+        self._attributes |= state.get("attributes", {})
+
+    def to_xgboost(self) -> Any:
+        """Return the model as a real `xgboost.Booster`, for tools that insist on one."""
+        from gpuboost.model.exchange import import_reader
+
+        return import_reader("xgboost").Booster(model_file=self.save_raw())
+
+    def to_treelite(self) -> Any:
+        """Return the model as a `treelite.Model`, which takes categories as their codes."""
+        from gpuboost.model.exchange import to_treelite
+
+        return to_treelite(self._snapshot()[0])
+
+    def to_onnx(
+        self, path: FilePath | None = None, dtype: Any = "float64", by_column: bool = False
+    ) -> Any:
+        """Return the model as an `onnx.ModelProto`, and write it to `path` if given.
+
+        The graph takes one matrix of `dtype`, "float64" or "float32", with categories as their
+        codes. With `by_column` it takes an input for each column instead, with categories as they
+        are, text included, and a classifier also gives its labels.
+        """
+        from gpuboost.model.onnx import to_onnx
+
+        return to_onnx(self._snapshot()[0], path, dtype, by_column)
 
     # Training.
 
@@ -245,39 +380,63 @@ class Booster(Inspection):
     def training_on(
         self, dtrain: DMatrix, is_custom: bool, evals: Sequence[DMatrix] = ()
     ) -> Iterator[Trainer]:
-        """Yield the trainer for `dtrain`, with its device active, for one round or less."""
-        if self._trainer is None or not self._trainer.serves(dtrain, self.params):
-            self.reset()
-            self._trainer = Trainer(self.params, dtrain, self._models(), is_custom, evals=evals)
-            self._model, self.worker_rank = self._trainer.models[0], dtrain.collective.rank
-            self.set_attr(best_iteration=None, best_score=None)
-        try:
-            with self._trainer.backend.activate(self.params.nthread):
-                yield self._trainer
-        except BaseException:
-            with suppress(Exception):  # The first error is the one to report.
-                self.reset()  # A round cut short leaves margins that no model has.
-            raise
+        """Internal: yield the trainer for `dtrain`, with its device active, for a round or less."""
+        with self._lock:
+            if self._trainer is None or not self._trainer.serves(dtrain, self.params):
+                models = [self.model] if self.is_trained else []
+                self.reset()
+                self._trainer = Trainer(self.params, dtrain, models, is_custom, evals=evals)
+                self._begin(self._trainer.models[0], dtrain, self._trainer.backend)
+            try:
+                with self._trainer.backend.activate(self.params.nthread):
+                    yield self._trainer
+            except BaseException:
+                with suppress(Exception):  # The first error is the one to report.
+                    self.reset()  # A round cut short leaves margins that no model has.
+                raise
 
-    def _models(self) -> list[Model]:
-        return [self.model] if self.is_trained else []
+    def _begin(self, model: Model, dtrain: DMatrix, backend: Backend) -> None:
+        self._model = model
+        self._trained_on = backend.name
+        self.worker_rank = dtrain.collective.rank
+        self.set_attr(best_iteration=None, best_score=None)
 
     def drop_last_rounds(self, count: int) -> None:
+        """Internal: take back rounds that were queued before a callback asked to stop."""
         if count:
-            self.model = self.model.take_rounds(range(self.model.n_rounds - count))
+            with self._lock:
+                self.model = self.model.take_rounds(range(self.model.n_rounds - count))
 
     def reset(self) -> Booster:
-        """Free what training holds on the device. The model stays."""
-        trainer, self._trainer = self._trainer, None
-        if trainer is not None:
-            with trainer.backend.activate():
-                trainer.close()
+        """Free what training holds in memory, and return this booster. The model stays."""
+        with self._lock:
+            trainer = self._trainer
+            self._trainer = self._reviser = None
+            self._margins.clear()
+            if trainer is not None:
+                with trainer.backend.activate():
+                    trainer.close()
         return self
 
     def update(self, dtrain: DMatrix, iteration: int, fobj: CustomObjective | None = None) -> None:
-        """Add one round. Sampling follows the model's round count, whatever `iteration` says."""
+        """Add one round on `dtrain`, or under process_type="update" revise the next one.
+
+        `fobj(margin, dtrain)` may give the gradients and hessians in the objective's place.
+        Sampling follows the model's number of rounds, whatever `iteration` says.
+        """
+        if self.params.process_type == "update":
+            with self._lock:
+                self._revise(_as_matrix(dtrain, "dtrain"), fobj)
+            return
         with self.training_on(dtrain, fobj is not None) as trainer:
             trainer.step(self.params.learning_rate, fobj)
+
+    def _revise(self, dtrain: DMatrix, fobj: CustomObjective | None) -> None:
+        if self._reviser is None:
+            self.reset()
+            self._reviser = Reviser(self.objective, self._model, dtrain, fobj is not None)
+            self._begin(self._reviser.model, dtrain, self._reviser.backend)
+        self._model = self._reviser.step(self.params, dtrain, fobj)
 
     def boost(
         self,
@@ -287,28 +446,12 @@ class Booster(Inspection):
         hess: Any = None,
         fobj: CustomObjective | None = None,
     ) -> None:
-        """Add one round from the given gradients and hessians, or from `fobj`."""
+        """Add one round from `grad` and `hess`, each shaped like the margins, or from `fobj`."""
         if (fobj is None) == (grad is None) or (grad is None) != (hess is None):
             raise ValueError("boost needs either grad and hess, or fobj.")
         self.update(dtrain, iteration, fobj or (lambda margin, data: (grad, hess)))
 
-    def eval_set(
-        self,
-        evals: Sequence[tuple[DMatrix, str]],
-        iteration: int = 0,
-        feval: CustomMetric | None = None,
-        output_margin: bool = True,
-    ) -> str:
-        """Return the scores as XGBoost's line of text."""
-        trainer = self._trainer
-        if trainer is None or not evals or not trainer.serves(trainer.given, self.params):
-            trainer = Trainer(self.params, evals[0][0], self._models(), scores_only=True)
-        with trainer.backend.activate(self.params.nthread):
-            (scores,) = fetch(trainer.backend, [measure(trainer, evals, feval, output_margin)])
-        return f"[{iteration}]" + "".join(f"\t{data}-{name}:{x:.17g}" for data, name, x in scores)
-
-    def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
-        return self.eval_set([(data, name)], iteration)
+    # Scores.
 
     def score(
         self,
@@ -320,33 +463,93 @@ class Booster(Inspection):
 
         `metrics` defaults to the `eval_metric` parameter, or else to the objective's own metric.
         """
-        model = self.model_in_range(iteration_range)
         names = [metrics] if isinstance(metrics, str) else metrics
-        objective = self.objective
-        chosen = (
-            make_metrics(objective) if names is None else [make_metric(n, objective) for n in names]
-        )
-        data = data.like(model.schema)
-        backend = prediction_backend(self.params.device, data.table, model.forest.n_trees)
-        with backend.activate(self.params.nthread):
-            targets = make_targets(backend, data, data.info, "data")
-            objective.check(targets, model.n_outputs)
-            margin = predict_margin(backend, model, data.table, data.info.base_margin)
-            return score_margin(chosen, margin, targets)
+        chosen = None if names is None else [make_metric(name, self.objective) for name in names]
+        return self._score(_as_matrix(data, "data"), "data", chosen, iteration_range, False)
+
+    def _score(
+        self,
+        data: DMatrix,
+        name: str,
+        metrics: list[Metric] | None,
+        iteration_range: tuple[int, int],
+        is_custom: bool,
+    ) -> dict[str, float]:
+        with self._following(data, iteration_range) as (model, objective, margins):
+            if metrics is None:
+                metrics = self._metrics = self._metrics or make_metrics(objective)
+            is_custom |= self._trainer is not None and self._trainer.is_custom
+            check_rows(margins.targets, name)
+            check_evaluation_set(objective, model, margins.targets, name, is_custom)
+            return score_margin(metrics, margins.under(model), margins.targets)
+
+    def eval_scores(
+        self,
+        evals: Sequence[tuple[DMatrix, str]],
+        feval: CustomMetric | None = None,
+        output_margin: bool = True,
+    ) -> Scores:
+        """Return what `eval_set` prints, as a list of (data set, metric, score)."""
+        scores = []
+        for data, name in evals:
+            data = _as_matrix(data, f"Evaluation set {name!r}")
+            results = list(self._score(data, name, None, (0, 0), feval is not None).items())
+            if feval is not None:
+                custom = feval(self.predict(data, output_margin), data)
+                results += custom if isinstance(custom, list) else [custom]
+            scores += [(name, metric, float(score)) for metric, score in results]
+        return scores
+
+    def eval_set(
+        self,
+        evals: Sequence[tuple[DMatrix, str]],
+        iteration: int = 0,
+        feval: CustomMetric | None = None,
+        output_margin: bool = True,
+    ) -> str:
+        """Return the scores on each (matrix, name) as XGBoost's line of text; see `score`.
+
+        `iteration` only labels the line. `feval(predictions, matrix)` adds its (name, score), and
+        gets margins if `output_margin`.
+        """
+        scores = self.eval_scores(evals, feval, output_margin)
+        return f"[{iteration}]" + "".join(f"\t{data}-{name}:{x:.17g}" for data, name, x in scores)
+
+    def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
+        """Return `eval_set`'s line for one matrix."""
+        return self.eval_set([(data, name)], iteration)
 
     # Prediction.
 
-    def model_in_range(self, iteration_range: tuple[int, int] | None) -> Model:
-        """Return the rounds of a half-open range; an end of 0 means the last."""
-        model = self.model
-        start, stop = iteration_range or (0, 0)
-        if not start and not stop:
-            return model
-        if not 0 <= start <= (stop or model.n_rounds) <= model.n_rounds:
-            raise ValueError(
-                f"iteration_range {iteration_range} is outside the model's {model.n_rounds} rounds."
-            )
-        return model.take_rounds(range(start, stop or model.n_rounds))
+    def _predicting(
+        self, data: DMatrix, iteration_range: tuple[int, int] | None
+    ) -> tuple[Model, Objective]:
+        if self._model is None and self._blank_schema is not None:
+            return blank_model(self.objective, data), self.objective
+        return self._snapshot(iteration_range)
+
+    @contextmanager
+    def _following(
+        self, data: DMatrix, iteration_range: tuple[int, int] | None, validate: bool = True
+    ) -> Iterator[tuple[Model, Objective, Margins]]:
+        """Yield the model and the matrix's margins, with their device active.
+
+        During a fit the margins are kept for the next call, and so the lock is held.
+        """
+        with ExitStack() as stack:
+            stack.enter_context(self._lock)
+            model, objective = self._predicting(data, iteration_range)
+            is_fitting = self._trainer is not None or self._reviser is not None
+            keeps = is_fitting and not self.rewrites_rounds and not any(iteration_range or ())
+            margins = self._margins.get(data) if keeps else None
+            if not keeps:
+                stack.close()
+            if margins is None or not margins.describes(data):
+                margins = Margins(objective.params.device, model, data, validate)
+            if keeps and validate:
+                self._margins[data] = margins
+            with margins.backend.activate(objective.params.nthread):
+                yield model, objective, margins
 
     def predict(
         self,
@@ -361,7 +564,32 @@ class Booster(Inspection):
         iteration_range: tuple[int, int] = (0, 0),
         strict_shape: bool = False,
     ) -> Array:
-        """Predict with XGBoost's shapes, in float64, on the device that the data came from."""
+        """Return float64 predictions for a matrix: (rows), or (rows, outputs) if there are several.
+
+        The matrix's `base_margin` takes the place of the model's intercept. The result is a NumPy
+        array, unless `output_type` is set otherwise.
+
+        Parameters
+        ----------
+        output_margin
+            Return the sum of the trees, before the objective's link.
+        pred_leaf
+            Return the node that each row reaches in each tree: (rows, trees).
+        pred_contribs
+            Return SHAP values, which add up to the margin: (rows, features + 1), the bias last.
+        approx_contribs
+            With `pred_contribs`, use Saabas's faster method.
+        pred_interactions
+            Return SHAP interaction values: (rows, features + 1, features + 1).
+        validate_features
+            If false, columns whose names differ from the model's are matched by position.
+        training
+            Under dropout, leave out the trees that the next round would.
+        iteration_range
+            Use only the rounds from the first number up to the second; 0 there means the last.
+        strict_shape
+            Keep the axis of outputs even if there is only one.
+        """
         if not isinstance(data, DMatrix):
             raise TypeError(
                 f"predict takes a DMatrix, not {type(data).__name__}; use inplace_predict."
@@ -370,30 +598,50 @@ class Booster(Inspection):
             raise ValueError(
                 "Choose one of output_margin, pred_leaf, pred_contribs and pred_interactions."
             )
-        if self._starts_blank and not self.is_trained:
-            model = Trainer(self.params, data, [], is_custom=True, scores_only=True).models[0]
-        else:
-            model = self.model_in_range(iteration_range)
-        table, base_margin = data.like(model.schema, validate_features).table, data.info.base_margin
-        if training and drops_trees(self.params):
-            dropped = choose_dropped(self.params, model.n_rounds, model.forest.tree_weights)
+        home = output_home(data.table.home)
+        drops = training and drops_trees(self.params)
+        if not (pred_leaf or pred_contribs or pred_interactions or drops):
+            with self._margin_of(data, iteration_range, validate_features) as (objective, *found):
+                return as_predictions(objective, *found, home, output_margin, strict_shape)
+        model, objective = self._predicting(data, iteration_range)
+        params = objective.params
+        table = match(model, data, validate_features)
+        base_margin = data.info.base_margin
+        if drops:
+            dropped = choose_dropped(params, model.n_rounds, model.forest.tree_weights)
             model = replace(model, forest=model.forest.take_trees(np.flatnonzero(~dropped)))
         if pred_leaf:
-            return self._leaves(model, table, strict_shape)
-        if pred_contribs or pred_interactions:
-            from gpuboost.explain.contributions import predict_contributions
-
-            return predict_contributions(
-                model,
-                table,
-                base_margin,
-                self.params,
-                interactions=pred_interactions,
-                approximate=approx_contribs,
-                strict_shape=strict_shape,
+            return leaf_numbers(params, model, table, strict_shape)
+        if not (pred_contribs or pred_interactions):
+            return predictions(
+                objective, model, table, base_margin, home, output_margin, strict_shape
             )
-        home = output_home(table.home)
-        return self._values_of(model, table, base_margin, output_margin, strict_shape, home)
+        from gpuboost.explain.contributions import predict_contributions
+
+        return predict_contributions(
+            model,
+            table,
+            base_margin,
+            params,
+            interactions=pred_interactions,
+            approximate=approx_contribs,
+            strict_shape=strict_shape,
+        )
+
+    @contextmanager
+    def _margin_of(
+        self, data: DMatrix, iteration_range: tuple[int, int] | None, validate: bool
+    ) -> Iterator[tuple[Objective, Backend, Array]]:
+        """A running fit has the training data's margins at hand."""
+        with self._lock:
+            trainer = self._trainer
+            if trainer and trainer.serves(data, self.params) and not any(iteration_range or ()):
+                with trainer.backend.activate(self.params.nthread):
+                    yield self.objective, trainer.backend, trainer.training_margin().copy()
+                return
+        with self._following(data, iteration_range, validate) as (model, objective, margins):
+            margin = margins.under(model)
+            yield objective, margins.backend, margin.copy() if data in self._margins else margin
 
     def inplace_predict(
         self,
@@ -405,39 +653,72 @@ class Booster(Inspection):
         base_margin: Any = None,
         strict_shape: bool = False,
     ) -> Array:
-        """Predict straight from an array or frame. `missing` defaults to the training data's."""
+        """Predict straight from an array, frame, sparse matrix or dict, with no DMatrix.
+
+        Data on a GPU gives a CuPy array. `predict_type` is "value" or "margin". `missing` defaults
+        to the training data's marker, and `base_margin` is each row's offset. The other arguments
+        are those of `predict`.
+        """
         if predict_type not in ("value", "margin"):
             raise ValueError(f"predict_type must be 'value' or 'margin', not {predict_type!r}.")
-        model = self.model_in_range(iteration_range)
+        model, objective = self._snapshot(iteration_range)
         table = read_like(data, model.schema, missing, validate_features)
+        check_predictable(table, model.schema, model.splits)
         if base_margin is not None:
             base_margin = RowInfo(*table.shape).updated(base_margin=base_margin).base_margin
         as_margin = predict_type == "margin"
-        return self._values_of(model, table, base_margin, as_margin, strict_shape, table.home)
+        return predictions(
+            objective, model, table, base_margin, table.home, as_margin, strict_shape
+        )
 
-    def _values_of(
-        self,
-        model: Model,
-        table: Table,
-        base_margin: Array | None,
-        as_margin: bool,
-        strict: bool,
-        home: Backend,
-    ) -> Array:
-        backend = prediction_backend(self.params.device, table, model.forest.n_trees)
-        with backend.activate(self.params.nthread):
-            values = predict_margin(backend, model, table, base_margin)
-            if not as_margin:
-                values = self.objective.transform(backend, values)
-            return home.to_device(by_row(values, strict))
+    def explain(self, data: Any, base_margin: Any = None) -> Any:
+        """Return the rows' SHAP values as a `shap.Explanation`, for the shap package's plots."""
+        from gpuboost.explain.explanation import explain
 
-    def _leaves(self, model: Model, table: Table, strict_shape: bool) -> Array:
-        forest = model.forest
-        backend = prediction_backend(self.params.device, table, forest.n_trees)
-        with backend.activate(self.params.nthread):
-            leaves = to_output(predict_leaves(backend, model, table).astype(np.float32), table.home)
-        if not strict_shape:
-            return leaves[:, 0] if forest.n_trees == 1 else leaves
-        groups = model.n_outputs // forest.leaf_size
-        parallel = forest.n_trees // max(forest.n_rounds * groups, 1)
-        return leaves.reshape(len(leaves), forest.n_rounds, groups, parallel)
+        return explain(self, data, base_margin)
+
+    # Descriptions. `fmap` names a file with a line "index name type" for each feature.
+
+    def get_dump(
+        self, fmap: FilePath = "", with_stats: bool = False, dump_format: str = "text"
+    ) -> list[str]:
+        """Return each tree as "text", "json" or "dot"; `with_stats` adds gains and covers."""
+        return dump.dump_trees(self._snapshot()[0], fmap, with_stats, dump_format)
+
+    def dump_model(
+        self, fout: Any, fmap: FilePath = "", with_stats: bool = False, dump_format: str = "text"
+    ) -> None:
+        """Write `get_dump` to a path or an open text file. A dump cannot be loaded."""
+        dump.write_dump(self.get_dump(fmap, with_stats, dump_format), fout, dump_format)
+
+    def trees_to_dataframe(self, fmap: FilePath = "") -> pd.DataFrame:
+        """Return a pandas frame with a row for each node."""
+        return tables.trees_to_dataframe(self._snapshot()[0], fmap)
+
+    def get_split_value_histogram(
+        self, feature: str, fmap: FilePath = "", bins: int | None = None, as_pandas: bool = True
+    ) -> pd.DataFrame | np.ndarray:
+        """Return the upper edge and count of each bin that holds some of a feature's thresholds."""
+        return tables.split_value_histogram(self._snapshot()[0], feature, fmap, bins, as_pandas)
+
+    def get_categories(self, export_to_arrow: bool = False) -> Categories:
+        """Return the values behind the category codes. `to_arrow` works whatever the argument."""
+        return Categories(self.model.schema)
+
+    def get_score(self, fmap: FilePath = "", importance_type: str = "weight") -> dict[str, Any]:
+        """Return the importance of each feature in use, by name.
+
+        "weight" counts its splits. "gain" and "cover" are their mean gain and hessian sum, and
+        "total_gain" and "total_cover" the sums. A gblinear model gives its coefficients.
+        """
+        return get_score(self._snapshot()[0], fmap, importance_type)
+
+    def get_fscore(self, fmap: FilePath = "") -> dict[str, Any]:
+        """Return the number of splits on each feature in use, by name."""
+        return self.get_score(fmap)
+
+
+def _as_matrix(data: Any, name: str) -> DMatrix:
+    if not isinstance(data, DMatrix):
+        raise TypeError(f"{name} must be a DMatrix, not {type(data).__name__}.")
+    return data

@@ -3,9 +3,12 @@
 import math
 import os
 import pickle
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gpuboost.files import write_atomically
 from gpuboost.metrics import is_maximized
@@ -14,44 +17,116 @@ from gpuboost.progress import describe_scores, print_line
 # By data set and metric: each round's score, or in cross-validation its (mean, deviation).
 EvalsLog = dict[str, dict[str, list[Any]]]
 
-# What the names of custom metrics say about their direction; scikit-learn's follow these.
-_BETTER_HIGHER = """
-    accuracy auc corr dcg explained_variance f1 fbeta gini jaccard kappa precision r2 recall
-""".split()
-_BETTER_LOWER = ("brier", "loss", "err", "deviance", "mse", "msle", "mae", "mape", "mspe", "nll")
+# What the words in a custom metric's name say about its direction; scikit-learn's follow these.
+_WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
+_BETTER_HIGHER = re.compile(
+    r"acc|accuracy|(roc|pr)?auc(pr|roc)?|auroc|auprc|corr|corrcoef|correlation|n?dcg|explained|f1"
+    r"|f2|fbeta|fscore|gini|jaccard|kappa|mcc|pearsonr?|precision|qwk|r2|recall|spearmanr?"
+)
+_BETTER_LOWER = re.compile(
+    r"brier|deviance|(eval|m)?err(or)?s?|m?(log)?loss|nll|nloglik"
+    r"|[nrsw]{0,2}(mse|msle|mae|mape|mspe)"
+)
 
 
 class TrainingCallback:
-    """Any object with these four methods is a callback. Returning True stops training."""
+    """Base class of callbacks, whose four methods do nothing. Any object that has them is one.
+
+    `model` is the Booster, or in `cv` the folds. `epoch` counts this call's rounds from 0.
+    `evals_log[data name][metric name]` lists the scores so far.
+    """
 
     EvalsLog = EvalsLog
     # Set in a class whose `after_iteration` reads only the log, and so may run a few rounds late.
     can_lag = False
+    # Set in a class that decides alike on every worker, which then need not confer.
+    is_deterministic = False
 
     def before_training(self, model: Any) -> Any:
+        """Run once before the first round, and return the model."""
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        """Run before each round. Return True to stop training."""
         return False
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        """Run after each round, whose scores are in the log. Return True to stop training."""
         return False
 
     def after_training(self, model: Any) -> Any:
+        """Run once after the last round, and return the model that training should give."""
+        return model
+
+
+class CallbackContainer:
+    """Runs callbacks around a hand-written loop of `Booster.update`, and keeps their `history`.
+
+    `metric` is a custom metric, which gets margins if `output_margin`. With `is_cv`, the model is
+    one whose `cvfolds` each have a booster `bst` and a `watchlist`.
+    """
+
+    def __init__(
+        self,
+        callbacks: Sequence[TrainingCallback],
+        metric: Callable[..., Any] | None = None,
+        output_margin: bool = True,
+        is_cv: bool = False,
+    ) -> None:
+        if metric is not None and not callable(metric):
+            raise TypeError("metric must be a function; name a built-in one in eval_metric.")
+        self.callbacks = list(dict.fromkeys(callbacks))
+        self.metric = metric
+        self.output_margin = output_margin
+        self.is_cv = is_cv
+        self.history: EvalsLog = {}
+
+    def before_training(self, model: Any) -> Any:
+        """Pass the model through each callback's `before_training`."""
+        for callback in self.callbacks:
+            model = callback.before_training(model)
+        return model
+
+    def before_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
+        """Return whether any callback asks to stop before this round."""
+        stops = [each.before_iteration(model, epoch, self.history) for each in self.callbacks]
+        return any(stops)
+
+    def after_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
+        """Score the (matrix, name) pairs of `evals`, and return whether a callback asks to stop."""
+        fits = [(f.bst, f.watchlist) for f in model.cvfolds] if self.is_cv else [(model, evals)]
+        results = [
+            fit.eval_scores(sets or (), self.metric, self.output_margin) for fit, sets in fits
+        ]
+        for entries in zip(*results, strict=True):
+            data_name, metric_name, score = entries[0]
+            if self.is_cv:
+                scores = [entry[2] for entry in entries]
+                score = float(np.mean(scores)), float(np.std(scores))
+            self.history.setdefault(data_name, {}).setdefault(metric_name, []).append(score)
+        stops = [each.after_iteration(model, epoch, self.history) for each in self.callbacks]
+        return any(stops)
+
+    def after_training(self, model: Any) -> Any:
+        """Pass the model through each callback's `after_training`."""
+        for callback in self.callbacks:
+            model = callback.after_training(model)
         return model
 
 
 def guess_direction(metric_name: str) -> bool:
-    """Return whether a higher score is better, or raise if the name does not tell."""
-    known, name = is_maximized(metric_name), metric_name.lower()
-    if known is not None:
+    """Return whether a higher score is better, or raise if the name's words do not tell."""
+    if (known := is_maximized(metric_name)) is not None:
         return known
-    if name.startswith(("neg_", "d2_")):
+    words = [word.lower() for word in _WORD.findall(metric_name)]
+    words += [word.rstrip("0123456789") for word in words]  # As in "ndcg10".
+    says_higher = any(map(_BETTER_HIGHER.fullmatch, words))
+    says_lower = any(map(_BETTER_LOWER.fullmatch, words))
+    if words[:1] in (["neg"], ["d2"]) and not says_higher:  # scikit-learn's scores of a loss.
         return True
-    if any(part in name for part in _BETTER_LOWER):
-        return False
-    if any(part in name for part in _BETTER_HIGHER):
-        return True
+    is_reversed = {"minus", "neg", "negative"}.intersection(words) or metric_name.startswith("1-")
+    if says_higher != says_lower and not is_reversed:
+        return says_higher
     raise ValueError(
         f"Early stopping cannot tell whether a higher {metric_name!r} is better; "
         "pass maximize=True or maximize=False."
@@ -61,11 +136,13 @@ def guess_direction(metric_name: str) -> bool:
 class EarlyStopping(TrainingCallback):
     """Stop after `rounds` rounds that improve the watched score by no more than `min_delta`.
 
-    Watches the last metric of the last evaluation set unless told otherwise. The returned model
-    ends at the best round, or keeps the later ones with `save_best=False`.
+    Watches `metric_name` on the set `data_name`, by default the last of each. `maximize` says
+    whether higher is better, and is otherwise read from the name. The returned model ends at the
+    best round, or keeps the later ones with `save_best=False`.
     """
 
     can_lag = True
+    is_deterministic = True
 
     def __init__(
         self,
@@ -78,8 +155,12 @@ class EarlyStopping(TrainingCallback):
     ) -> None:
         if rounds < 1 or not min_delta >= 0:
             raise ValueError(f"rounds must be ≥ 1 and min_delta ≥ 0, not {rounds} and {min_delta}.")
-        self.rounds, self.metric_name, self.data_name = rounds, metric_name, data_name
-        self.maximize, self.save_best, self.min_delta = maximize, save_best, min_delta
+        self.rounds = rounds
+        self.metric_name = metric_name
+        self.data_name = data_name
+        self.maximize = maximize
+        self.save_best = save_best
+        self.min_delta = min_delta
 
     def before_training(self, model: Any) -> Any:
         self._first_round = model.num_boosted_rounds()
@@ -126,9 +207,14 @@ class EarlyStopping(TrainingCallback):
 
 
 class EvaluationMonitor(TrainingCallback):
-    """Print the scores every `period` rounds, and those of the last round."""
+    """Print the scores every `period` rounds, and those of the last round.
+
+    Only the worker `rank` prints, by calling `logger` with each line. `show_stdv` adds the folds'
+    standard deviation in `cv`.
+    """
 
     can_lag = True
+    is_deterministic = True
 
     def __init__(
         self,
@@ -139,7 +225,10 @@ class EvaluationMonitor(TrainingCallback):
     ) -> None:
         if period < 1:
             raise ValueError(f"period must be ≥ 1, not {period}.")
-        self.rank, self.period, self.show_stdv, self.logger = rank, period, show_stdv, logger
+        self.rank = rank
+        self.period = period
+        self.show_stdv = show_stdv
+        self.logger = logger
         self._unprinted = ""
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
@@ -160,9 +249,13 @@ class EvaluationMonitor(TrainingCallback):
 
 
 class LearningRateScheduler(TrainingCallback):
-    """As in XGBoost, rate number i takes effect after round i; round 0 uses `learning_rate`."""
+    """Set each round's learning rate from a list, or from a function of the round.
+
+    As in XGBoost, rate number i takes effect after round i; round 0 uses `learning_rate`.
+    """
 
     can_lag = True
+    is_deterministic = True
 
     def __init__(self, learning_rates: Callable[[int], float] | Sequence[float]) -> None:
         self.learning_rates = learning_rates
@@ -182,6 +275,7 @@ class TrainingCheckPoint(TrainingCallback):
     """Save `directory/name_N.ubj`, or `.pkl`, every `interval` rounds; N is the round's index."""
 
     default_format = "ubj"
+    is_deterministic = True
 
     def __init__(
         self,
@@ -192,8 +286,10 @@ class TrainingCheckPoint(TrainingCallback):
     ) -> None:
         if interval < 1:
             raise ValueError(f"interval must be ≥ 1, not {interval}.")
-        self.directory, self.name = Path(directory), name
-        self.as_pickle, self.interval = as_pickle, interval
+        self.directory = Path(directory)
+        self.name = name
+        self.as_pickle = as_pickle
+        self.interval = interval
 
     def before_training(self, model: Any) -> Any:
         self._first_round = model.num_boosted_rounds()

@@ -1,5 +1,6 @@
 """The names that XGBoost programs import from `xgboost.core`."""
 
+from gpuboost.about import build_info
 from gpuboost.booster import Booster
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.quantile import ExtMemQuantileDMatrix, QuantileDMatrix
@@ -13,4 +14,5 @@ __all__ = [
     "ExtMemQuantileDMatrix",
     "QuantileDMatrix",
     "XGBoostError",
+    "build_info",
 ]

@@ -1,7 +1,25 @@
 """The errors and warnings that callers catch by name."""
 
+import os
+import sys
+import warnings
+
 # Bad data and parameters raise a plain ValueError, so `except XGBoostError` must catch that.
 XGBoostError = ValueError
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+class FileError(OSError, XGBoostError):
+    """A file cannot be read or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file or its folder does not exist."""
+
+
+class FilePermissionError(FileError, PermissionError):
+    """A file may not be read or written."""
 
 
 class ExportWarning(UserWarning):
@@ -10,3 +28,13 @@ class ExportWarning(UserWarning):
 
 class ParameterWarning(UserWarning):
     """A parameter was ignored, because it has nothing to do or another one overrides it."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called into the package."""
+    frame = sys._getframe()
+    level = 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, category, stacklevel=level)

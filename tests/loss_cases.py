@@ -8,9 +8,9 @@ from gpuboost.backends import CPU
 from gpuboost.collective import SOLO
 from gpuboost.data.info import RowInfo
 from gpuboost.metrics import make_metric
-from gpuboost.objectives import make_objective
+from gpuboost.objectives import complete_params, make_objective
 from gpuboost.objectives.targets import Targets
-from gpuboost.params import read_params, resolve_params
+from gpuboost.params import read_params
 from tests.support import low_cardinality
 
 N_ROWS = 300
@@ -120,7 +120,7 @@ CASES = {
 
 
 def objective_for(params):
-    return make_objective(resolve_params(read_params(params)))
+    return make_objective(complete_params(read_params(params)))
 
 
 def targets_for(info, backend=CPU, collective=SOLO):

@@ -56,7 +56,12 @@ def test_xgboost_models_predict_the_same_and_train_further(xgboost, case):
     assert_same_trees(ours, twin)
     assert_same_predictions(ours, xgboost, theirs, case)
     assert_same_predictions(ours, xgboost, ours.to_xgboost(), case)
-    for name in set(CASES[case]) & set(gb.model.model.MODEL_PARAMS) - {"booster"}:
+    for name in set(CASES[case]) & {
+        "objective",
+        "num_parallel_tree",
+        "multi_strategy",
+        *ours.objective.parameters,
+    }:
         assert getattr(ours.params, name) == CASES[case][name]
 
     train = matrix_of(gb, case)

@@ -180,7 +180,7 @@ def test_links_that_make_no_tree_are_refused(left, right, cause):
         ("plain", f"{TREE}.default_left.0", 2, "other than 0 or 1"),
         ("plain", f"{TREE}.split_type.0", 1, "categories_nodes has 0 entries where 1"),
         ("plain", f"{TREE}.tree_param.num_nodes", "2000000000", "has 15 entries where 2000000000"),
-        ("plain", f"{TREE}.tree_param.size_leaf_vector", "2000000000", "differ in size_leaf"),
+        ("plain", f"{TREE}.tree_param.size_leaf_vector", "2000000000", "base_weights has"),
         ("plain", f"{TREE}.id", 1, "each id from 0 to 1 once"),
         ("plain", f"{MODEL}.tree_info.1", 1, "tree_info names an output out of range"),
         ("plain", f"{MODEL}.iteration_indptr", [0, 3], "iteration_indptr must rise"),
@@ -279,8 +279,8 @@ def test_the_attribute_is_checked():
     for damaged in text[:-8], text[:50] + text[50:].swapcase(), "é", "1;00000000;é":
         with pytest.raises(ValueError, match="is damaged"):
             load(put(document, path, damaged))
-    with pytest.raises(ValueError, match=r"format version 2, .* newer release"):
-        load(put(document, path, "2" + text[1:]))
+    with pytest.raises(ValueError, match=r"format version 3, .* newer release"):
+        load(put(document, path, "3" + text[1:]))
     booster = trained("plain").copy()
     booster.set_attr(**{attribute.NAME: "mine"})
     with pytest.raises(ValueError, match="reserved"):

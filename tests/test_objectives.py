@@ -314,8 +314,6 @@ def test_bad_labels_are_refused(name, changes, message):
         ({"objective": "reg:expectileerror"}, "needs expectile_alpha"),
         ({"objective": "reg:logistic", "base_score": 1.5}, r"base_score must be in \[0, 1\]"),
         ({"objective": "count:poisson", "base_score": 0}, "base_score must be > 0"),
-        ({"objective": "reg:gamma", "scale_pos_weight": 2}, "scale_pos_weight"),
-        ({"scale_pos_weight": 2}, "scale_pos_weight, label must be 0 or 1"),
     ],
 )
 def test_bad_parameters_are_refused(params, message):

@@ -211,7 +211,8 @@ def test_results_go_where_the_data_came_from(cuda, device, mode):
     booster = fit(x, y)
     wanted = booster.predict(gb.DMatrix(x), **MODES[mode])
     booster.set_param("device", device)
-    found = booster.predict(gb.DMatrix(cuda.to_device(x)), **MODES[mode])
+    with gb.config_context(output_type="input"):
+        found = booster.predict(gb.DMatrix(cuda.to_device(x)), **MODES[mode])
     assert hasattr(found, "__cuda_array_interface__")
     np.testing.assert_allclose(cuda.to_host(found), wanted, rtol=0, atol=tolerance(device))
 

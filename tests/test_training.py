@@ -107,7 +107,8 @@ def test_early_stopping_refuses_what_it_cannot_judge(sets):
         )
 
 
-def test_custom_functions_get_arrays_from_where_the_data_is(backend):
+@pytest.mark.parametrize("output_type", ["xgboost", "input"])
+def test_custom_functions_get_the_arrays_that_output_type_names(backend, output_type):
     seen = set()
 
     def objective(margin, data):
@@ -120,10 +121,9 @@ def test_custom_functions_get_arrays_from_where_the_data_is(backend):
 
     data = gb.DMatrix(backend.to_device(X), Y)
     params = {"max_depth": 3, "base_score": 0.5}
-    booster = gb.train(
-        params, data, 3, [(data, "train")], obj=objective, custom_metric=metric, verbose_eval=False
-    )
-    assert seen == {backend.xp.ndarray}
+    with gb.config_context(output_type=output_type):
+        booster = gb.train(params, data, 3, [(data, "train")], objective, custom_metric=metric)
+    assert seen == {backend.xp.ndarray if output_type == "input" else np.ndarray}
     assert_same_trees(booster, fit(X, Y, params))
 
 

@@ -190,13 +190,17 @@ def test_seeded_fits_repeat_even_in_parallel_threads(device):
     assert not np.array_equal(first.inplace_predict(x), other.inplace_predict(x))
 
 
-def test_gpu_input_gives_gpu_output(cuda):
+def test_gpu_input_gives_xgboosts_types_unless_output_type_is_set(cuda):
     x, y = low_cardinality(200)
     expected = fit(x, y, {"max_depth": 3})
     strided = cuda.to_device(np.repeat(x, 2, axis=1))[:, ::2]
     data = gb.DMatrix(strided, cuda.to_device(y))
     booster = gb.train({"max_depth": 3}, data, 3)
-    for predicted in (booster.predict(data), booster.inplace_predict(strided)):
+    for options in {}, {"pred_leaf": True}, {"pred_contribs": True}:
+        assert isinstance(booster.predict(data, **options), np.ndarray)
+    with gb.config_context(output_type="input"):
+        on_gpu = booster.predict(data)
+    for predicted in (on_gpu, booster.inplace_predict(strided)):
         np.testing.assert_array_equal(predicted.get(), expected.inplace_predict(x))
     assert isinstance(booster.inplace_predict(x), np.ndarray)
 
@@ -233,4 +237,4 @@ gb.train({"device": "cuda"}, data)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout == "[0. 1.]\n"
-    assert "CuPy is not installed. Install cupy-cuda13x" in result.stderr
+    assert "CuPy is not installed. Install" in result.stderr

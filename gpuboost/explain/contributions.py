@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gpuboost.backends.numpy.threads import spans
-from gpuboost.backends.protocol import Backend
-from gpuboost.backends.room import most_bytes
+from gpuboost.backends.protocol import Backend, Explainer
 from gpuboost.backends.shap_forest import ShapForest, pair_slot
 from gpuboost.backends.state import Array
 from gpuboost.boosting.prediction import add_forest, prediction_backend, start_margin
@@ -56,9 +55,9 @@ def predict_contributions(
             bias += backend.to_device(model.linear.bias)[:, None]
             blocks = _linear_blocks(backend, model.linear, table)
         elif (model.forest.left >= 0).any():
-            explainer = _explainer(backend, model)
-            bias += backend.to_device(explainer.shap.expected)[:, None]
-            blocks = _tree_blocks(backend, explainer, table, has_pairs, approximate)
+            forest, explainer = _explainer(backend, model)
+            bias += backend.to_device(forest.expected)[:, None]
+            blocks = _tree_blocks(backend, forest, explainer, table, has_pairs, approximate)
         else:
             add_forest(backend, model.forest, table, bias)  # Without a split, all is bias.
         # Without pairs, an interaction matrix has the contributions on its diagonal.
@@ -73,7 +72,7 @@ def predict_contributions(
 
 
 def _require_room(home: Backend, shape: tuple[int, ...], interactions: bool) -> None:
-    room, row_bytes = most_bytes(home), 8 * math.prod(shape[1:])
+    room, row_bytes = home.free_bytes(), 8 * math.prod(shape[1:])
     # A row is the smallest block, and working on it takes a few arrays of its size.
     if shape[0] and (shape[0] + 4) * row_bytes > room:
         fitting = room // row_bytes - 4
@@ -85,7 +84,7 @@ def _require_room(home: Backend, shape: tuple[int, ...], interactions: bool) -> 
         )
 
 
-def _explainer(backend: Backend, model: Model) -> Any:
+def _explainer(backend: Backend, model: Model) -> tuple[ShapForest, Explainer]:
     forest = model.forest
     kept = _explainers.setdefault(forest, {})
     if backend not in kept:
@@ -96,7 +95,7 @@ def _explainer(backend: Backend, model: Model) -> Any:
                 "XGBoost saves it for vector leaves only from version 3.2."
             )
         arranged = ShapForest.of(forest.packed, forest.cover, model.n_outputs)
-        kept[backend] = backend.stage("shap").Explainer(backend, arranged)
+        kept[backend] = arranged, backend.make_explainer(arranged)
     return kept[backend]
 
 
@@ -108,10 +107,15 @@ def _linear_blocks(backend: Backend, linear: Linear, table: Table) -> Iterator[A
 
 
 def _tree_blocks(
-    backend: Backend, explainer: Any, table: Table, has_pairs: bool, approximate: bool
+    backend: Backend,
+    forest: ShapForest,
+    explainer: Explainer,
+    table: Table,
+    has_pairs: bool,
+    approximate: bool,
 ) -> Iterator[Array]:
     """Yield (rows, n_outputs, width or width²), of bounded size and with 0 for the bias."""
-    forest, width = explainer.shap, table.shape[1] + 1
+    width = table.shape[1] + 1
     used, columns = forest.features, np.arange(len(forest.features))
     slots = np.full((width,) * (1 + has_pairs), forest.count_slots(has_pairs) - 1)
     if has_pairs:

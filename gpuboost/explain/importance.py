@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.model.dump import read_feature_map
 from gpuboost.model.model import Model
 
 IMPORTANCE_TYPES = ("weight", "gain", "cover", "total_gain", "total_cover")
@@ -37,11 +38,7 @@ def _scores(model: Model, importance_type: str) -> tuple[np.ndarray, np.ndarray]
 
 def get_score(model: Model, fmap: Any = "", importance_type: str = "weight") -> dict[str, Any]:
     """Return the score of each feature in use, by name."""
-    schema = model.schema
-    if fmap:
-        from gpuboost.model.dump import read_feature_map
-
-        schema = read_feature_map(schema, fmap)
+    schema = read_feature_map(model.schema, fmap)
     used, scores = _scores(model, importance_type)
     return dict(zip(map(schema.name_of, used.tolist()), scores.tolist(), strict=True))
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.objectives.base import Objective
-from gpuboost.objectives.links import Formula, identity, softmax
+from gpuboost.objectives.links import Formula, add_up_rises, identity, softmax
 from gpuboost.objectives.targets import Domain, Targets, weighted
 
 
@@ -19,6 +19,7 @@ class Metric:
     is_pointwise = True
     needs_one_output = False
     domain: Domain | None = None
+    parameters: tuple[str, ...] = ()  # Those of the losses' parameters that it reads.
 
     def __init__(self, name: str, suffix: str, objective: Objective) -> None:
         """`name` is as it appears in logs; `suffix` is its part after the family, such as "@5"."""
@@ -26,6 +27,11 @@ class Metric:
         self.is_multiclass = self.params.num_class > 1
         self.link: Formula = softmax if self.is_multiclass else objective.link
         self.configure(suffix)
+
+    @property
+    def is_replayable(self) -> bool:
+        """As for an objective, of `measure` after its first call."""
+        return False
 
     def configure(self, suffix: str) -> None:
         """Read the suffix, and raise if the metric does not fit the parameters."""
@@ -88,6 +94,10 @@ class MeanLoss(Metric):
     """The weighted mean of a row formula over rows and outputs."""
 
     loss: Formula  # (xp, prediction, *operands)
+
+    @property
+    def is_replayable(self) -> bool:
+        return self.objective.arrangement is not add_up_rises
 
     def operands(self, targets: Targets) -> tuple[Any, ...]:
         return (targets.label,)

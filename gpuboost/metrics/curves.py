@@ -37,7 +37,7 @@ class _Threshold:
     def __init__(self, targets: Targets, scores: Array) -> None:
         self.targets, self.backend = targets, targets.backend
         scores = targets.gather_rows(scores[None])[0]
-        self.order = self.backend.stage("ordering").order_rows(self.backend, scores, None)
+        self.order = self.backend.order_rows(scores, None)
         self.scores = scores.take(self.order)
 
     def steps(self, label: Array, weight: Array | float, wanted: float | None = None) -> Array:
@@ -48,7 +48,7 @@ class _Threshold:
 
 
 def _steps(backend: Backend, scores: Array, masses: Array, queries: Queries | None) -> Array:
-    return backend.stage("ordering").curve_steps(backend, scores, masses, queries)
+    return backend.curve_steps(scores, masses, queries)
 
 
 def _grades_from_top(targets: Targets) -> tuple[Array, int]:

@@ -57,6 +57,7 @@ def _pseudo_huber(xp: Any, prediction: Array, label: Array, slope: float) -> Arr
 
 
 class MeanPseudoHuber(MeanLoss):
+    parameters = ("huber_slope",)
     loss = staticmethod(_pseudo_huber)
 
     def operands(self, targets: Targets) -> tuple[Any, ...]:
@@ -68,7 +69,7 @@ class _AtLevels(MeanLoss):
 
     def configure(self, suffix: str) -> None:
         super().configure(suffix)
-        self.levels = read_levels(self.params, f"{self.name}_alpha", f"eval_metric {self.name}")
+        self.levels = read_levels(self.params, self.parameters[0], f"eval_metric {self.name}")
 
     def check(self, targets: Targets, n_outputs: int) -> None:
         if len(self.levels) == 1:
@@ -90,6 +91,7 @@ def _pinball(xp: Any, prediction: Array, label: Array, level: Array) -> Array:
 
 
 class Pinball(_AtLevels):
+    parameters = ("quantile_alpha",)
     loss = staticmethod(_pinball)
 
 
@@ -98,6 +100,7 @@ def _asymmetric_square(xp: Any, prediction: Array, label: Array, level: Array) -
 
 
 class AsymmetricSquare(_AtLevels):
+    parameters = ("expectile_alpha",)
     loss = staticmethod(_asymmetric_square)
 
 
@@ -148,6 +151,7 @@ def _tweedie(xp: Any, prediction: Array, label: Array, power: float) -> Array:
 
 
 class TweedieLikelihood(MeanLoss):
+    parameters = ("tweedie_variance_power",)
     domain = NON_NEGATIVE
 
     def configure(self, suffix: str) -> None:

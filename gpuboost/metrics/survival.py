@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends.state import Array
 from gpuboost.collective import SOLO
 from gpuboost.metrics.base import MeanLoss, Metric
-from gpuboost.objectives.aft import aft_loss, aft_operands, read_bounds
+from gpuboost.objectives.aft import AcceleratedFailureTime, aft_loss, aft_operands, read_bounds
 from gpuboost.objectives.cox import find_periods, total_risks
 from gpuboost.objectives.links import exponential, identity
 from gpuboost.objectives.targets import Targets, weighted
@@ -54,6 +54,7 @@ class _OfBounds(_OfLogMargin, MeanLoss):
 
 
 class AftLikelihood(_OfBounds):
+    parameters = AcceleratedFailureTime.parameters
     loss = staticmethod(aft_loss)
 
     def operands(self, targets: Targets) -> tuple[Any, ...]:

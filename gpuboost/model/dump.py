@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.data.schema import Schema
+from gpuboost.files import FilePath, naming_errors, write_atomically
 from gpuboost.model.float32 import narrow_thresholds, needs_float64
 from gpuboost.model.model import Linear, Model
-
-FeatureMap = str | os.PathLike[str]
 
 _MAP_TYPES = ("q", "i", "int", "float", "c")
 _DRAWN_CATEGORIES = 8
@@ -27,13 +26,14 @@ _DOT_ESCAPES = str.maketrans(
 )
 
 
-def read_feature_map(schema: Schema, fmap: FeatureMap) -> Schema:
+def read_feature_map(schema: Schema, fmap: FilePath) -> Schema:
     """Return the schema with the names and types of a file of "index name type" lines, if given."""
     if not fmap:
         return schema
     names: list[str] = []
     types: list[str] = []
-    lines = Path(fmap).expanduser().read_text("utf-8-sig").splitlines()
+    with naming_errors(fmap):
+        lines = Path(fmap).expanduser().read_text("utf-8-sig").splitlines()
     for number, line in enumerate(lines, start=1):
         words = line.split()
         if not words:
@@ -82,14 +82,26 @@ def walk(model: Model, schema: Schema, tree: int) -> Iterator[Node]:
             continue
         test, yes, no = threshold[at], child, child + 1
         if by_set[at]:
-            test, yes, no = forest.categories_of(start + at).tolist(), no, yes
+            test, yes, no = model.categories_of(start + at), no, yes
         elif types and types[feature[at]] == "int" and math.isfinite(test):
             test = math.ceil(test)
         yield Node(*common, feature[at], test, yes, no, child + (not missing_left[at]))
         pending += (child + 1, depth + 1), (child, depth + 1)
 
 
-def dump_trees(model: Model, fmap: FeatureMap, with_stats: bool, dump_format: str) -> list[str]:
+def write_dump(trees: list[str], target: Any, dump_format: str) -> None:
+    """Write to a path or an open text file."""
+    if dump_format == "json":
+        text = "[\n" + ",\n".join(trees) + "\n]"
+    else:
+        text = "".join(f"booster[{index}]:\n{tree}" for index, tree in enumerate(trees))
+    if isinstance(target, str | os.PathLike):
+        write_atomically(target, text.encode())
+    else:
+        target.write(text)
+
+
+def dump_trees(model: Model, fmap: FilePath, with_stats: bool, dump_format: str) -> list[str]:
     if dump_format not in _WRITERS:
         raise ValueError(f"dump_format must be 'text', 'json' or 'dot', not {dump_format!r}.")
     schema = read_feature_map(model.schema, fmap)
@@ -99,7 +111,7 @@ def dump_trees(model: Model, fmap: FeatureMap, with_stats: bool, dump_format: st
     return [write(walk(model, schema, tree), schema, with_stats) for tree in trees]
 
 
-def pick_tree(model: Model, tree: int, fmap: FeatureMap = "") -> tuple[Iterator[Node], Schema]:
+def pick_tree(model: Model, tree: int, fmap: FilePath = "") -> tuple[Iterator[Node], Schema]:
     """Return the nodes of one tree to draw, and the schema that names them."""
     require_trees(model, "Drawing a tree")
     n_trees = model.forest.n_trees
@@ -110,7 +122,7 @@ def pick_tree(model: Model, tree: int, fmap: FeatureMap = "") -> tuple[Iterator[
 
 
 def tree_to_dot(
-    model: Model, tree: int, fmap: FeatureMap = "", with_stats: bool = False, **options: Any
+    model: Model, tree: int, fmap: FilePath = "", with_stats: bool = False, **options: Any
 ) -> str:
     """Return one tree for Graphviz. The options are those of `to_graphviz`."""
     given = {name: value for name, value in options.items() if value is not None}

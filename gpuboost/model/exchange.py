@@ -1,15 +1,15 @@
 """Hands a model to XGBoost, and says where XGBoost would predict differently."""
 
-import warnings
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from gpuboost.data.schema import Schema
-from gpuboost.errors import ExportWarning
+from gpuboost.errors import ExportWarning, warn
 from gpuboost.model.dump import require_trees
-from gpuboost.model.file import encode_model, serialize
+from gpuboost.model.file import serialize
 from gpuboost.model.file.learner import write_document
 from gpuboost.model.file.view import base_score_of, reads_absent_as_zero, zero_goes_left
 from gpuboost.model.float32 import LARGEST, needs_float64
@@ -17,38 +17,32 @@ from gpuboost.model.model import Model
 from gpuboost.objectives import links
 
 
-def to_xgboost(model: Model, attributes: dict[str, str]) -> Any:
+def import_reader(package: str) -> Any:
     try:
-        import xgboost
+        return import_module(package)
     except ImportError:
-        raise ImportError("to_xgboost needs XGBoost: pip install xgboost") from None
-    warn_if_xgboost_differs(model, stacklevel=4)
-    return xgboost.Booster(model_file=bytearray(encode_model(model, attributes, "ubj")))
+        raise ImportError(f"to_{package} needs that package: pip install {package}") from None
 
 
 def to_treelite(model: Model) -> Any:
-    try:
-        import treelite
-    except ImportError:
-        raise ImportError("to_treelite needs treelite: pip install treelite") from None
+    treelite = import_reader("treelite")
     require_trees(model, "to_treelite")
     objective = model.objective
     if objective.arrangement is not None and objective.arrangement is not links.sort_outputs:
         raise ValueError(f"to_treelite cannot express {objective.params.objective}; to_onnx can.")
-    warn_if_xgboost_differs(model, stacklevel=4, reader="treelite")
+    warn_if_xgboost_differs(model, reader="treelite")
     # treelite refuses a file that names its categories.
     document = write_document(replace(model, schema=replace(model.schema, categories={})), {})
     document["learner"]["attributes"] = {}
     return treelite.frontend.from_xgboost_json(serialize(document, "json"))
 
 
-def warn_if_xgboost_differs(model: Model, stacklevel: int = 3, reader: str = "XGBoost") -> None:
+def warn_if_xgboost_differs(model: Model, reader: str = "XGBoost") -> None:
     if causes := xgboost_differences(model):
-        warnings.warn(
+        warn(
             f"gpuboost reads this model back exactly, but {reader} will predict differently: "
             f"{'; '.join(causes)}.",
             ExportWarning,
-            stacklevel=stacklevel,
         )
 
 
@@ -64,6 +58,10 @@ def xgboost_differences(model: Model) -> list[str]:
         causes.append(
             f"it takes {schema.missing:g} as missing only if given missing={schema.missing:g}"
         )
+    if numbers := ", ".join(f"{number:g}" for number in schema.notation.numbers):
+        causes.append(f"it does not take {numbers} as missing; replace that by NaN")
+    if model.linear is not None and np.ptp(model.intercept):  # Format version 1 allowed this.
+        causes.append("given base_margin, it adds the differences between the outputs' intercepts")
     if reads_absent_as_zero(schema):
         had_nan = np.isin(forest.feature, schema.features_with_nan) & (forest.left >= 0)
         parted = had_nan & (forest.missing_left != zero_goes_left(forest))

@@ -13,6 +13,7 @@ from gpuboost.backends.packing import PackedForest
 from gpuboost.backends.protocol import Backend, Predictor
 
 _PER_NODE = ("left", "feature", "threshold", "missing_left", "value", "gain", "cover")
+_GROWING = 4  # A forest this many times the size of what joins it is given room for more.
 
 
 def offsets_of(sizes: Any) -> np.ndarray:
@@ -62,14 +63,35 @@ class Forest:
         parts = [forest for forest in forests if forest.n_rounds]
         if len(parts) < 2:
             return parts[0] if parts else Forest.empty()
+        leaf_size = max(part.leaf_size for part in parts)
+        first, *rest = (part._with_leaf_size(leaf_size) for part in parts)
+        # A forest that grows round by round is a view of longer arrays, which one heir may fill.
+        stores = first._kept.pop("stores", {})
+        grows = len(first.left) > _GROWING * sum(len(part.left) for part in rest)
         joined = {}
-        for entry in fields(Forest):
-            arrays = [getattr(part, entry.name) for part in parts]
-            if entry.name.endswith("_offsets"):
-                joined[entry.name] = offsets_of(np.concatenate([np.diff(a) for a in arrays]))
-            else:
-                joined[entry.name] = np.concatenate(arrays)
-        return Forest(**joined)
+        for name in (entry.name for entry in fields(Forest)):
+            head = getattr(first, name)
+            tails = [getattr(part, name) for part in rest]
+            if name.endswith("_offsets"):
+                tails = [head[-1] + offsets_of(np.concatenate([np.diff(t) for t in tails]))[1:]]
+            size = len(head) + sum(map(len, tails))
+            if len(stores.get(name, ())) < size or name not in stores:
+                shape = size + grows * size // 2, *head.shape[1:]
+                stores[name] = np.empty(shape, np.result_type(head, *tails))
+                stores[name][: len(head)] = head
+            np.concatenate(tails, out=stores[name][len(head) : size])
+            joined[name] = stores[name][:size]
+        forest = Forest(**joined)
+        forest._kept["stores"] = stores
+        return forest
+
+    def _with_leaf_size(self, leaf_size: int) -> Forest:
+        """Turn scalar leaves into vectors that add 0 to the other outputs."""
+        if leaf_size == self.leaf_size:
+            return self
+        value = np.zeros((len(self.left), leaf_size))
+        value[np.arange(len(value)), self.tree_outputs[self.tree_of_node]] = self.value[:, 0]
+        return replace(self, value=value, tree_outputs=np.zeros_like(self.tree_outputs))
 
     @property
     def n_rounds(self) -> int:
@@ -91,6 +113,61 @@ class Forest:
         """Return the codes that go right at a node, which is counted across all trees."""
         words = self.set_words[self.set_offsets[node] : self.set_offsets[node + 1]]
         return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little"))
+
+    def set_nodes(self, feature: int) -> np.ndarray:
+        """Return the categorical splits on a feature."""
+        nodes = np.flatnonzero(np.diff(self.set_offsets))
+        return nodes[self.feature[nodes] == feature]
+
+    def lists(self, nodes: np.ndarray, code: int) -> np.ndarray:
+        """Return whether each of these categorical splits sends a code right."""
+        word = self.set_offsets[nodes] + code // 32
+        is_listed = word < self.set_offsets[nodes + 1]
+        is_listed[is_listed] = self.set_words[word[is_listed]] >> np.uint32(code % 32) & 1
+        return is_listed
+
+    def with_codes(self, nodes: np.ndarray, codes: range) -> Forest:
+        """Return a forest in which these categorical splits also send `codes` right."""
+        if not len(nodes):
+            return self
+        bits = np.zeros(-(-codes.stop // 32) * 32, bool)
+        bits[codes.start : codes.stop] = True
+        mask = np.packbits(bits, bitorder="little").view(np.uint32)
+        old_sizes = np.diff(self.set_offsets)
+        sizes = old_sizes.copy()
+        sizes[nodes] = np.maximum(sizes[nodes], len(mask))
+        offsets = offsets_of(sizes)
+        words = np.zeros(offsets[-1], np.uint32)
+        shifts = (offsets - self.set_offsets)[:-1].repeat(old_sizes)
+        words[np.arange(len(shifts)) + shifts] = self.set_words
+        words[offsets[nodes, None] + np.arange(len(mask))] |= mask
+        return replace(self, set_offsets=offsets, set_words=words)
+
+    def with_leaves(self, is_leaf: np.ndarray) -> Forest:
+        """Return the forest cut back to these leaves. All nodes below them are marked too."""
+        roots = self.tree_offsets[:-1]
+        lefts = roots[self.tree_of_node] + self.left
+        is_kept = np.zeros(len(lefts), bool)
+        is_kept[np.concatenate([roots, lefts[~is_leaf], lefts[~is_leaf] + 1])] = True
+        number = offsets_of(is_kept)
+        set_sizes = np.diff(self.set_offsets)
+        cut = replace(
+            self,
+            left=np.where(is_leaf, -1, number[lefts] - number[roots][self.tree_of_node]).astype(
+                np.int32
+            ),
+            feature=self.feature * ~is_leaf,
+            threshold=np.where(is_leaf, 0, self.threshold),
+            missing_left=self.missing_left & ~is_leaf,
+            gain=np.where(is_leaf, 0, self.gain),
+        )
+        return replace(
+            self,
+            tree_offsets=number[self.tree_offsets],
+            set_offsets=offsets_of((set_sizes * ~is_leaf)[is_kept]),
+            set_words=self.set_words[(~is_leaf).repeat(set_sizes)],
+            **{name: getattr(cut, name)[is_kept] for name in _PER_NODE},
+        )
 
     def take_rounds(self, rounds: range) -> Forest:
         if rounds == range(self.n_rounds):
@@ -153,7 +230,7 @@ class Forest:
 
     @cached_property
     def _kept(self) -> dict[Any, Any]:
-        """Predictors, and the rounds last asked for."""
+        """Predictors, the rounds last asked for, and the arrays that this forest begins."""
         return {}
 
     def __reduce__(self) -> tuple[Any, ...]:

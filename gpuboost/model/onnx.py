@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.data.schema import Categories
 from gpuboost.files import write_atomically
 from gpuboost.model.file.trees import list_categories
 from gpuboost.model.forest import Forest, offsets_of
 from gpuboost.model.model import Model
-from gpuboost.model.tables import Categories
 from gpuboost.objectives import Objective, links
 
 try:
@@ -45,7 +45,7 @@ class _Graph:
         return name
 
 
-def to_onnx(model: Model, path: str | os.PathLike[str] | None, dtype: Any) -> Any:
+def to_onnx(model: Model, path: str | os.PathLike[str] | None, dtype: Any, by_column: bool) -> Any:
     dtype, schema, graph = np.dtype(dtype), model.schema, _Graph()
     if dtype not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {dtype}.")
@@ -118,7 +118,7 @@ def _predictions(graph: _Graph, margin: str, objective: Objective, n_outputs: in
         links.softmax: lambda x: apply("Softmax", x, axis=1),
         links.best_class: lambda x: apply("Cast", apply("ArgMax", x, axis=1), to=_DOUBLE),
         links.step: lambda x: apply("Cast", apply("Greater", x, 0.0), to=_DOUBLE),
-        links.sort_outputs: lambda x: apply("TopK", x, np.int64([n_outputs]), largest=0),
+        links.sort_outputs: lambda x: apply("TopK", x, np.array([n_outputs], np.int64), largest=0),
         links.add_up_rises: add_up_rises,
     }
     for step in filter(None, (objective.arrangement, objective.link)):

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import Schema
-from gpuboost.model.dump import FeatureMap, read_feature_map, require_trees
+from gpuboost.files import FilePath
+from gpuboost.model.dump import read_feature_map, require_trees
 from gpuboost.model.model import Model
 
 
-def trees_to_dataframe(model: Model, fmap: FeatureMap = "") -> Any:
+def trees_to_dataframe(model: Model, fmap: FilePath = "") -> Any:
     """Return XGBoost's columns. A vector leaf has a row for each output; Gain holds leaf values."""
     import pandas as pd
 
@@ -34,7 +35,7 @@ def trees_to_dataframe(model: Model, fmap: FeatureMap = "") -> Any:
     names = pd.array([*map(schema.name_of, used.tolist()), "Leaf"], "string")
     categories = np.full(len(node), None)
     for row in np.flatnonzero(by_set):
-        categories[row] = forest.categories_of(int(node[row])).tolist()
+        categories[row] = model.categories_of(int(node[row]))
     leaves = forest.value[node, column] * forest.tree_weights[tree]
     target = forest.tree_outputs[tree] + column
     return pd.DataFrame(
@@ -63,7 +64,7 @@ def _thresholds(model: Model, schema: Schema) -> np.ndarray:
 
 
 def split_value_histogram(
-    model: Model, feature: str, fmap: FeatureMap, bins: int | None, as_pandas: bool
+    model: Model, feature: str, fmap: FilePath, bins: int | None, as_pandas: bool
 ) -> Any:
     require_trees(model, "get_split_value_histogram")
     schema, forest = read_feature_map(model.schema, fmap), model.forest
@@ -84,29 +85,3 @@ def split_value_histogram(
     import pandas as pd
 
     return pd.DataFrame(table, columns=["SplitValue", "Count"])
-
-
-class Categories(list[str]):
-    """The feature types, so that it can be passed as `feature_types`, and the category values."""
-
-    def __init__(self, schema: Schema) -> None:
-        super().__init__(schema.feature_types or ["float"] * schema.n_features)
-        self._schema = schema
-
-    def empty(self) -> bool:
-        return not self._schema.categories
-
-    def to_dict(self) -> dict[str, list[Any]]:
-        """Return each categorical feature's values; a value's position is its code."""
-        schema = self._schema
-        return {schema.name_of(f): values.tolist() for f, values in schema.categories.items()}
-
-    def to_arrow(self) -> list[tuple[str, Any]]:
-        """Return each feature's name with its values as an Arrow array, or with None."""
-        import pyarrow as pa
-
-        names = self._schema.feature_names or map(str, range(self._schema.n_features))
-        values = self._schema.categories
-        return [
-            (name, pa.array(values[f]) if f in values else None) for f, name in enumerate(names)
-        ]

@@ -1,10 +1,14 @@
 """Each loss once, as array code."""
 
 import difflib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from gpuboost.objectives import aft, classification, cox, ranking, regression, robust
 from gpuboost.objectives.base import Objective, Task
-from gpuboost.params import Params
+from gpuboost.params import Params, resolve_params
+from gpuboost.params.foreign import LEGACY_VALUES
 
 OBJECTIVES: dict[str, type[Objective]] = {
     "reg:squarederror": regression.SquaredError,
@@ -41,11 +45,19 @@ DEFAULT_OBJECTIVES: dict[Task, str] = {
 
 def objective_class(name: str) -> type[Objective]:
     """Return the class, whose attributes describe a loss before its parameters are known."""
-    name = "reg:squarederror" if name == "reg:linear" else name
+    name = LEGACY_VALUES["objective"].get(name, name)
     if name not in OBJECTIVES:
         nearest = difflib.get_close_matches(name, OBJECTIVES, n=1, cutoff=0)[0]
         raise ValueError(f"Unknown objective {name!r}; the nearest valid one is {nearest!r}.")
     return OBJECTIVES[name]
+
+
+def complete_params(values: Mapping[str, Any]) -> Params:
+    """Like `resolve_params`, and with the objective's own defaults."""
+    params = resolve_params(values)
+    defaults = objective_class(params.objective).defaults
+    unset = {name: value for name, value in defaults.items() if name not in values}
+    return replace(params, **unset) if unset else params
 
 
 def make_objective(params: Params) -> Objective:

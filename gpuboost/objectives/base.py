@@ -1,5 +1,7 @@
 """What training and prediction need from a loss."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
@@ -34,6 +36,7 @@ class Objective:
     default_metric: str
     extra_metrics: tuple[str, ...] = ()  # What a summary of a model shows beside the default.
     parameters: tuple[str, ...] = ()  # Those that the loss reads; the model file keeps them.
+    defaults: Mapping[str, Any] = MappingProxyType({})  # Where they are not the table's.
     file_section = ""  # The member of XGBoost's `objective` that holds them.
     levels: tuple[float, ...] = ()  # The quantiles or expectiles that the outputs stand for.
     is_multiclass = False
@@ -43,6 +46,9 @@ class Objective:
     is_centred = False  # That threshold lies at a margin of 0.
     # A weight of 0 removes a row, and rows may be spread over workers in any way.
     is_pointwise = True
+    # `gradients` calls only the backend's stages, on views and what `Targets.derive` keeps, and
+    # ignores the round. A GPU can then record it once and replay it.
+    is_replayable = True
     domain: Domain | None = None
     # A prediction is the link of the arranged margin. Exports know both by identity.
     arrangement: Arrangement | None = None

@@ -37,12 +37,15 @@ class Rebalanced(Objective):
     loss: Formula  # (xp, margin, label) -> (g, h)
     derivatives = staticmethod(_scale_positives)
 
+    def positive_weight(self, targets: Targets) -> float:
+        return self.params.scale_pos_weight
+
     def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
-        factor = self.params.scale_pos_weight
+        factor = self.positive_weight(targets)
         return targets.label, self.loss, None if factor == 1 else factor
 
     def estimate_intercept(self, targets: Targets) -> np.ndarray:
-        if self.params.scale_pos_weight == 1:
+        if self.positive_weight(targets) == 1:
             return self.margin_of_mean(targets.mean(targets.label))
         start = np.zeros(len(targets.label))
         return newton_step(self.derivatives, start, targets, *self.operands(start, targets))

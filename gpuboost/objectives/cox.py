@@ -35,8 +35,7 @@ def find_periods(targets: Targets) -> Periods:
     times = xp.unique(targets.gather_rows(xp.where(weight > 0, label, 0.0))[0])
     times = times[times > 0]
     of_row = xp.searchsorted(times, xp.abs(label), side="right").astype(np.int32)
-    sums = backend.stage("partial_sums")
-    events = sums.sum_groups(backend, weight[0], of_row, len(times) + 1, targets.collective)
+    events = backend.sum_groups(weight[0], of_row, len(times) + 1, targets.collective)
     return Periods(of_row, events[None], event_weight)
 
 
@@ -47,10 +46,10 @@ def _risk(xp: Any, margin: Array, weight: Array | None) -> Array:
 def total_risks(margin: Array, targets: Targets) -> Array:
     """Return the risk of the rows that are still observed as each period begins, (1, n_periods)."""
     backend, periods = targets.backend, targets.derive(find_periods)
-    sums, risks = backend.stage("partial_sums"), backend.map_rows(_risk, margin, targets.weight)
+    risks = backend.map_rows(_risk, margin, targets.weight)
     n_periods = periods.events.shape[1]
-    leaving = sums.sum_groups(backend, risks[0], periods.of_row, n_periods, targets.collective)
-    return sums.running_sum(backend, leaving[None, ::-1])[:, ::-1]
+    leaving = backend.sum_groups(risks[0], periods.of_row, n_periods, targets.collective)
+    return backend.running_sum(leaving[None, ::-1])[:, ::-1]
 
 
 def _hazards(xp: Any, events: Array, total_risk: Array, power: Array) -> Array:
@@ -72,6 +71,7 @@ class Cox(LogLinked):
 
     task = "survival"
     default_metric = "cox-nloglik"
+    is_replayable = False
     derivatives = staticmethod(_cox)
 
     def count_outputs(self, targets: Targets) -> int:
@@ -88,5 +88,5 @@ class Cox(LogLinked):
         backend, periods = targets.backend, targets.derive(find_periods)
         risks, powers = total_risks(margin, targets), targets.per_output((1.0, 2.0))
         steps = backend.map_rows(_hazards, periods.events, risks, powers)
-        hazards = backend.stage("partial_sums").running_sum(backend, steps)
+        hazards = backend.running_sum(steps)
         return targets.label, targets.weight, *hazards.take(periods.of_row, axis=1)

@@ -43,7 +43,7 @@ def best_class(xp: Any, margin: Array) -> Array:
 
 
 def sort_outputs(backend: Backend, margin: Array) -> Array:
-    return backend.stage("ordering").sort_outputs(backend, margin)
+    return backend.sort_outputs(margin)
 
 
 def _rises(xp: Any, margin: Array) -> Array:

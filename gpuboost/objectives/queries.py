@@ -41,14 +41,13 @@ def query_weights(targets: Targets) -> tuple[Array, float, int]:
 def order_queries(targets: Targets, scores: Array) -> Array:
     """Return the row at each place: by falling score within each query, ties in their order."""
     backend = targets.backend
-    return backend.stage("ordering").order_rows(backend, scores, targets.derive(read_queries))
+    return backend.order_rows(scores, targets.derive(read_queries))
 
 
 def sum_queries(targets: Targets, values: Array) -> Array:
     """Sum float64 (n_rows) into (n_queries)."""
     backend, queries = targets.backend, targets.derive(read_queries)
-    sums = backend.stage("partial_sums")
-    return sums.sum_groups(backend, values, queries.query, queries.count, SOLO)
+    return backend.sum_groups(values, queries.query, queries.count, SOLO)
 
 
 def ideal_order(targets: Targets) -> Array:

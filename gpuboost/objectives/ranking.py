@@ -44,6 +44,7 @@ class RankPairwise(Objective):
     )
     file_section = "lambdarank_param"
     is_pointwise = False
+    is_replayable = False
     swap = Swap.NONE
     metric_family = "ndcg"
 
@@ -104,9 +105,7 @@ class RankPairwise(Objective):
             hits = facts.count_hits(targets, relevance)
             reciprocals = backend.xp.cumsum(targets.derive(_reciprocal_ranks) * (relevance > 0))
         key = derive(self.params.seed, round_index, Stream.PAIRS)[0]
-        sums, pulls = backend.stage("ranking").sum_pairs(
-            backend, queries, pairing, margin[0], order, hits, reciprocals, key
-        )
+        sums, pulls = backend.sum_pairs(queries, pairing, margin[0], order, hits, reciprocals, key)
         is_damped = self.params.lambdarank_normalization and not self.draws
         factors = backend.map_rows(_query_factor, pulls, worth, weight, is_damped)
         backend.map_gradients(_scaled, *sums, factors[0].take(queries.query), out=out)

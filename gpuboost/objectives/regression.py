@@ -1,5 +1,6 @@
 """Squared error, its logarithmic form, and the Poisson, gamma and Tweedie deviances."""
 
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from gpuboost.objectives.targets import (
     ZERO_OR_ONE,
     Targets,
 )
-from gpuboost.params import Params
+from gpuboost.params import Params, warn_ignored
 
 
 def _squared(xp: Any, margin: Array, label: Array) -> tuple[Array, float]:
@@ -26,11 +27,20 @@ class SquaredError(Rebalanced):
     extra_metrics = ("mae",)
     loss = staticmethod(_squared)
 
-    def check(self, targets: Targets, n_outputs: int) -> None:
-        if self.params.scale_pos_weight == 1:
-            super().check(targets, n_outputs)
-        else:  # Among real-valued labels, those that happen to be 1 are no positive class.
-            targets.check_labels("scale_pos_weight", n_outputs, ZERO_OR_ONE)
+    def positive_weight(self, targets: Targets) -> float:
+        """Among real-valued labels, those that happen to be 1 are no positive class."""
+        weight = self.params.scale_pos_weight
+        if weight == 1 or targets.derive(_has_two_classes, self.params.verbosity):
+            return weight
+        return 1.0
+
+
+def _has_two_classes(targets: Targets, verbosity: int | None) -> bool:
+    own = bool(targets.backend.to_host(ZERO_OR_ONE.holds(targets.label).all()))
+    if all(targets.collective.gather(own)):
+        return True
+    warn_ignored(["scale_pos_weight (it needs labels of 0 and 1)"], verbosity)
+    return False
 
 
 def _squared_log(xp: Any, margin: Array, log_label: Array, scale: Array) -> tuple[Array, Array]:
@@ -75,6 +85,7 @@ def _poisson(xp: Any, margin: Array, label: Array, damping: float) -> tuple[Arra
 class Poisson(LogLinked):
     default_metric = "poisson-nloglik"
     parameters = ("max_delta_step",)
+    defaults = MappingProxyType({"max_delta_step": 0.7})
     file_section = "poisson_regression_param"
     domain = NON_NEGATIVE
     derivatives = staticmethod(_poisson)
@@ -90,15 +101,9 @@ def _gamma(xp: Any, margin: Array, label: Array) -> tuple[Array, Array]:
 
 class Gamma(LogLinked):
     default_metric = "gamma-deviance"
-    parameters = ("scale_pos_weight",)  # XGBoost's file has it; it must be 1.
     file_section = "reg_loss_param"
     domain = POSITIVE
     derivatives = staticmethod(_gamma)
-
-    def check(self, targets: Targets, n_outputs: int) -> None:
-        if self.params.scale_pos_weight != 1:
-            raise ValueError("scale_pos_weight must be 1 for reg:gamma, which has no classes.")
-        super().check(targets, n_outputs)
 
 
 def _tweedie(xp: Any, margin: Array, label: Array, power: float) -> tuple[Array, Array]:

@@ -33,7 +33,7 @@ def _label_quantiles(targets: Targets, label: Array, levels: tuple[float, ...]) 
     """Return the quantiles of one label column, (n_rows), over all workers."""
     backend, alphas = targets.backend, np.array(levels)
     label = targets.gather_rows(label[None])[0]
-    order = backend.stage("ordering").order_rows(backend, -label, None)
+    order = backend.order_rows(-label, None)
     weight, unit = targets.whole_weight
     if isinstance(weight, float):
         weight = backend.xp.full((1, len(label)), unit)
@@ -179,6 +179,7 @@ class ExpectileError(_AtLevels):
         super().__init__(params)
         self.derivatives = _through_rises if self.has_several else asymmetric_square
         self.arrangement = add_up_rises if self.has_several else None
+        self.is_replayable = not self.has_several
 
     def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
         backend, own = targets.backend, (targets.label, targets.per_output(self.levels))

@@ -11,6 +11,8 @@ from gpuboost.model.file import ubjson
 from gpuboost.model.file.learner import read_document, write_document
 from gpuboost.model.model import Model
 
+_BEYOND_FLOAT32 = 1e39
+
 
 def encode_model(model: Model, attributes: dict[str, str], raw_format: str) -> bytes:
     if raw_format not in ("json", "ubj"):
@@ -21,18 +23,23 @@ def encode_model(model: Model, attributes: dict[str, str], raw_format: str) -> b
 def serialize(document: dict[str, Any], raw_format: str) -> bytes:
     if raw_format == "ubj":
         return ubjson.dumps(document)
+    for tree in document["learner"]["gradient_booster"]["model"].get("trees", ()):
+        if np.isinf(conditions := tree["split_conditions"]).any():
+            # JSON has no infinity, but as float32 these numbers overflow to it.
+            finite = conditions.astype(np.float64).clip(-_BEYOND_FLOAT32, _BEYOND_FLOAT32)
+            tree["split_conditions"] = finite
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def decode_model(content: bytes) -> tuple[Model, dict[str, str]]:
+def decode_model(content: bytes, name: str = "the model") -> tuple[Model, dict[str, str]]:
     """Return a checked model and its attributes, or raise ValueError with the cause."""
     try:
         with np.errstate(all="ignore"):  # Numbers out of range are refused once converted.
             return read_document(_parse(content))
     except RecursionError:
-        raise ValueError("Cannot load the model: it nests too deep.") from None
+        raise ValueError(f"Cannot load {name}: it nests too deep.") from None
     except ValueError as error:
-        raise ValueError(f"Cannot load the model: {str(error).rstrip('.')}.") from None
+        raise ValueError(f"Cannot load {name}: {str(error).rstrip('.')}.") from None
 
 
 def _parse(content: bytes) -> Any:

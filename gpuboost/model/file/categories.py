@@ -1,12 +1,12 @@
 """The values behind category codes, as XGBoost's `cats`."""
 
-import warnings
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from gpuboost.data.schema import Schema
+from gpuboost.errors import warn
 from gpuboost.model.file.section import Section
 from gpuboost.model.forest import offsets_of
 
@@ -53,11 +53,10 @@ def read_categories(model: Section, schema: Schema, version: list[int]) -> dict[
     for feature, encoding in enumerate(encodings):
         if "offsets" in encoding and version < [3, 4] and (encoding.integers("values") >> 7).any():
             # These releases count characters as bytes, which shifts and cuts off the text.
-            warnings.warn(
+            warn(
                 f"XGBoost before 3.4 garbles non-ASCII categories, so those of "
                 f"{schema.name_of(feature)!r} cannot be matched by value. Pass it as a category "
                 "column with the training data's categories, in their order.",
-                stacklevel=6,
             )
             continue
         values = _read_texts(encoding) if "offsets" in encoding else _read_integers(encoding)

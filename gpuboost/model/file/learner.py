@@ -1,25 +1,28 @@
 """The whole of XGBoost's document, to and from a model."""
 
-import warnings
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from gpuboost.data.schema import Schema
+from gpuboost.errors import warn
 from gpuboost.model.file import attribute
 from gpuboost.model.file.categories import read_categories, write_categories
 from gpuboost.model.file.objective import as_text, parse_numbers, read_objective, write_objective
 from gpuboost.model.file.section import Section
-from gpuboost.model.file.trees import read_trees, write_trees
+from gpuboost.model.file.trees import leaf_size, read_trees, write_trees
 from gpuboost.model.file.view import View, model_of, view_of
-from gpuboost.model.forest import Forest
+from gpuboost.model.forest import Forest, offsets_of
 from gpuboost.model.model import Linear, Model
+from gpuboost.model.unseen import send_unseen
 from gpuboost.objectives import objective_class
 from gpuboost.params import Params, read_params, resolve_params
 
-_SCHEMA_VERSION = [3, 4, 1]
+SCHEMA_VERSION = [3, 4, 1]
 _MAX_OUTPUTS = 2**20
+_MAX_MIXED_OUTPUTS = 512  # Scalar leaves are widened to match the vectors.
 
 
 def write_document(model: Model, attributes: dict[str, str]) -> dict[str, Any]:
@@ -47,7 +50,7 @@ def write_document(model: Model, attributes: dict[str, str]) -> dict[str, Any]:
         },
         "objective": write_objective(objective),
     }
-    return {"learner": learner, "version": _SCHEMA_VERSION}
+    return {"learner": learner, "version": SCHEMA_VERSION}
 
 
 def _write_booster(view: View, schema: Schema, params: Params) -> dict[str, Any]:
@@ -87,16 +90,22 @@ def read_document(document: Any) -> tuple[Model, dict[str, str]]:
                 model.schema = replace(model.schema, feature_names=schema.feature_names)
             _check_outputs(model, view)
             return model, attributes
-        warnings.warn(
+        warn(
             "This model was changed after gpuboost saved it, so it is read as XGBoost reads it: "
             "without its float64 numbers, class labels, missing marker and column types.",
-            stacklevel=5,
         )
     version = Section(document, "file").integers("version").tolist()
     schema = replace(schema, categories=read_categories(body, schema, version))
     model = model_of(view, schema, params)
+    model.forest = send_unseen(model.forest, schema, _is_right_heavier(model.forest))
     _check_outputs(model, view)
     return model, attributes
+
+
+def _is_right_heavier(forest: Forest) -> np.ndarray:
+    """XGBoost refuses an unseen category, so its models leave the choice open."""
+    lefts = forest.tree_offsets[forest.tree_of_node] + forest.left
+    return forest.cover[lefts + 1] > forest.cover[lefts]
 
 
 def _check_outputs(model: Model, view: View) -> None:
@@ -154,21 +163,29 @@ def _read_forest(body: Section, dropout: Section, n_features: int, n_outputs: in
     ids = [tree.count("id") for tree in trees]
     if sorted(ids) != list(range(n_trees)):
         raise body.error("trees", f"must have each id from 0 to {n_trees - 1} once")
-    forest = read_trees([trees[index] for index in np.argsort(ids)], n_features)
-    if forest.leaf_size not in (1, n_outputs):
-        raise ValueError(f"its leaves hold {forest.leaf_size} values for {n_outputs} outputs")
+    # multi_strategy may have changed between rounds.
+    runs = [list(run) for _, run in groupby((trees[i] for i in np.argsort(ids)), leaf_size)]
+    parts = [read_trees(run, n_features, len(runs)) for run in runs]
     outputs = body.integers("tree_info", n_trees).astype(np.int64)
-    if ((outputs < 0) | (outputs > n_outputs - forest.leaf_size)).any():
-        raise body.error("tree_info", f"names an output out of range: the model has {n_outputs}")
+    for index, own in enumerate(np.split(outputs, offsets_of(list(map(len, runs)))[1:])[:-1]):
+        size = parts[index].leaf_size
+        if size not in (1, n_outputs):
+            raise ValueError(f"its leaves hold {size} values for {n_outputs} outputs")
+        if ((own < 0) | (own > n_outputs - size)).any():
+            raise body.error(
+                "tree_info", f"names an output out of range: the model has {n_outputs}"
+            )
+        parts[index] = replace(parts[index], tree_outputs=own.astype(np.int32))
+    if len(parts) > 1 and n_outputs > _MAX_MIXED_OUTPUTS:
+        raise ValueError(f"it mixes scalar and vector leaves for over {_MAX_MIXED_OUTPUTS} outputs")
     rounds = body.integers("iteration_indptr").astype(np.int64)
     if not len(rounds) or rounds[0] or rounds[-1] != n_trees or (rounds[1:] <= rounds[:-1]).any():
         raise body.error("iteration_indptr", f"must rise from 0 to the {n_trees} trees")
     weights = (
         dropout.finite("weight_drop", n_trees) if "weight_drop" in dropout else np.ones(n_trees)
     )
+    forest = Forest.join(parts)
+    value = forest.value.astype(np.float32, copy=False)
     return replace(
-        forest,
-        round_offsets=rounds,
-        tree_outputs=outputs.astype(np.int32),
-        tree_weights=weights.astype(np.float32),
+        forest, round_offsets=rounds, tree_weights=weights.astype(np.float32), value=value
     )

@@ -1,12 +1,13 @@
 """A model's loss and its parameters, as XGBoost's `objective`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from gpuboost.model.file.section import Section
-from gpuboost.objectives import Objective, objective_class
-from gpuboost.params import PARAMETERS, read_params, resolve_params
+from gpuboost.objectives import Objective, complete_params, objective_class
+from gpuboost.params import PARAMETERS, read_params
 
 _UNSET = str(2**32 - 1)
 
@@ -22,6 +23,13 @@ def as_text(value: Any) -> str:
     return _UNSET if value is None else str(value)
 
 
+def params_to_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON would turn a dict's keys into text, so it is written whole as `read_params` takes it."""
+    return {
+        name: str(value) if isinstance(value, dict) else value for name, value in values.items()
+    }
+
+
 def write_objective(objective: Objective) -> dict[str, Any]:
     params = objective.params
     written: dict[str, Any] = {"name": params.objective}
@@ -35,21 +43,21 @@ def read_objective(objective: Section) -> dict[str, Any]:
     """Return the objective's name, and those of its checked parameters that are not defaults."""
     values: dict[str, Any] = {"objective": objective.get("name", str)}
     kind = objective_class(values["objective"])
-    settings, defaults = objective.section(kind.file_section, {}), resolve_params(values)
+    settings, defaults = objective.section(kind.file_section, {}), complete_params(values)
     for name in kind.parameters:
         text = settings.get(name, str, _UNSET)
         if text == _UNSET:
             continue
         if isinstance(PARAMETERS[name].default, tuple):
-            value: Any = tuple(map(_shortest, parse_numbers(settings, name)))
+            value: Any = tuple(map(shortest, parse_numbers(settings, name)))
         elif isinstance(value := read_params({name: text})[name], float):
-            value = _shortest(value)
+            value = shortest(value)
         if value != getattr(defaults, name):
             values[name] = value
     return read_params(values)
 
 
-def _shortest(value: float) -> float:
+def shortest(value: float) -> float:
     """Return 0.7 for 0.699999988, which is how XGBoost writes it."""
     return float(str(np.float32(value)))
 

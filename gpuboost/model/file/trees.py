@@ -121,10 +121,12 @@ class _Nodes:
             raise ValueError(f"node {node - self.root[node]} of tree {tree} {problem(node)}")
 
 
-def read_trees(trees: list[Section], n_features: int) -> Forest:
-    """Return checked trees, as one round of output 0, with the file's float32 numbers."""
-    if not trees:
-        return Forest.empty()
+def leaf_size(tree: Section) -> int:
+    return max(tree.section("tree_param").count("size_leaf_vector"), 1)
+
+
+def read_trees(trees: list[Section], n_features: int, n_runs: int) -> Forest:
+    """Return one of a file's runs of trees of one leaf size, checked, as a round of output 0."""
     nodes = _Nodes(trees)
     is_split, feature = nodes.is_split, nodes.integers("split_indices")
     is_pruned = ~is_split & (feature == INT32_MAX)
@@ -144,7 +146,7 @@ def read_trees(trees: list[Section], n_features: int) -> Forest:
     value = _read_values(nodes, conditions)
     nodes.refuse(~np.isfinite(value).all(axis=1), lambda node: "has a weight of NaN or infinity")
     is_vector = value.shape[1] > 1  # Older releases keep no statistics for these.
-    set_offsets, set_words = _read_sets(nodes, by_set)
+    set_offsets, set_words = _read_sets(nodes, by_set, _SET_WORDS_FREE // n_runs)
     forest = Forest(
         round_offsets=offsets_of([len(trees)]),
         tree_offsets=nodes.offsets,
@@ -230,10 +232,7 @@ def _renumber(forest: Forest, nodes: _Nodes, is_pruned: np.ndarray) -> Forest:
 
 
 def _read_values(nodes: _Nodes, conditions: np.ndarray) -> np.ndarray:
-    widths = {max(params.count("size_leaf_vector"), 1) for params in nodes.params}
-    if len(widths) > 1:
-        raise ValueError(f"its trees differ in size_leaf_vector: {sorted(widths)[:5]}")
-    width = widths.pop()
+    width = leaf_size(nodes.trees[0])
     value = nodes.reals("base_weights", width).reshape(-1, width)
     if width == 1:
         return np.where(nodes.is_split, value[:, 0], conditions)[:, None]
@@ -251,7 +250,7 @@ def _read_values(nodes: _Nodes, conditions: np.ndarray) -> np.ndarray:
     return value
 
 
-def _read_sets(nodes: _Nodes, by_set: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _read_sets(nodes: _Nodes, by_set: np.ndarray, free_words: int) -> tuple[np.ndarray, np.ndarray]:
     """Return Forest's set_offsets and set_words."""
     set_nodes = np.flatnonzero(by_set)
     sets = set_nodes.searchsorted(nodes.offsets)
@@ -291,7 +290,7 @@ def _read_sets(nodes: _Nodes, by_set: np.ndarray) -> tuple[np.ndarray, np.ndarra
     )
     set_offsets[set_nodes + 1] = (highest >> 5) + 1
     n_words = set_offsets.cumsum(out=set_offsets)[-1]
-    if n_words > _SET_WORDS_FREE + _SET_WORDS_PER_ENTRY * (len(by_set) + len(codes)):
+    if n_words > free_words + _SET_WORDS_PER_ENTRY * (len(by_set) + len(codes)):
         raise ValueError(
             f"its {len(codes)} category codes reach {highest.max()}, so that their sets would "
             f"take {4 * n_words:,} bytes"

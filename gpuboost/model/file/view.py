@@ -9,7 +9,7 @@ from gpuboost.data.schema import Schema
 from gpuboost.model.float32 import narrow, narrow_thresholds, widen_thresholds
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Linear, Model
-from gpuboost.objectives import make_objective
+from gpuboost.objectives import complete_params, make_objective
 from gpuboost.params import resolve_params
 
 
@@ -33,7 +33,7 @@ def view_of(model: Model) -> View:
     params, forest, linear = resolve_params(model.params), model.forest, model.linear
     forest = replace(
         forest,
-        threshold=narrow_thresholds(forest.threshold),
+        threshold=_float32_thresholds(forest.threshold),
         missing_left=_missing_directions(model),
         # Releases disagree on where tree weights go, and some readers skip them.
         tree_weights=np.ones(forest.n_trees, np.float32),
@@ -49,6 +49,11 @@ def view_of(model: Model) -> View:
         linear = Linear(narrow(linear.weights), narrow(bias), linear.n_rounds)
         scores[:] = scores[0]
     return View(params.objective, model.schema.n_features, scores, forest, linear)
+
+
+def _float32_thresholds(thresholds: np.ndarray) -> np.ndarray:
+    """Nothing is below -inf, which sets missing values apart; -inf is below any finite stand-in."""
+    return np.where(thresholds == -np.inf, np.float32(-np.inf), narrow_thresholds(thresholds))
 
 
 def zero_goes_left(forest: Forest) -> np.ndarray:
@@ -75,7 +80,7 @@ def _missing_directions(model: Model) -> np.ndarray:
 
 def model_of(view: View, schema: Schema, params: dict[str, Any]) -> Model:
     """Return the float64 model that predicts what XGBoost does from `view`, for any input."""
-    objective = make_objective(resolve_params(params))
+    objective = make_objective(complete_params(params))
     intercept = objective.score_to_margin(view.base_score.astype(np.float64))
     if not np.isfinite(intercept).all():
         raise ValueError(f"its base_score is outside the range of {view.objective}")
