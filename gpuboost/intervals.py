@@ -112,8 +112,8 @@ def calibrate(booster: Booster, data: DMatrix, predictions: Array) -> None:
     booster.model = replace(booster.model, calibration=stored)
 
 
-def predict_interval(booster: Booster, data: DMatrix, predictions: Array, coverage: float) -> Array:
-    """Return (n_rows, 2) around the model's predictions for `data`."""
+def check_coverage(booster: Booster, coverage: float) -> float:
+    """Return the score that `coverage` of new rows stay under, or raise if it cannot be known."""
     stored = booster.model.calibration
     if not stored:
         raise ValueError(
@@ -130,9 +130,14 @@ def predict_interval(booster: Booster, data: DMatrix, predictions: Array, covera
             f"A coverage of {coverage} needs {math.ceil(round(coverage / (1 - coverage), 9))} "
             f"calibration rows, and this model had {count}."
         )
+    return float(stored["scores"][stored["ranks"].searchsorted(rank)])
+
+
+def predict_interval(booster: Booster, data: DMatrix, predictions: Array, coverage: float) -> Array:
+    """Return (n_rows, 2) around the model's predictions for `data`."""
+    score, stored = check_coverage(booster, coverage), booster.model.calibration
     low, middle, high = _bounds(predictions)
-    reach = np.interp(middle, stored["knots"], stored["sizes"])
-    reach *= stored["scores"][stored["ranks"].searchsorted(rank)]
+    reach = score * np.interp(middle, stored["knots"], stored["sizes"])
     if "spread" in stored:
         spread = Booster(_runtime(booster), model_file=stored["spread"].tobytes())
         features = DMatrix.assemble(data.table, data.schema, RowInfo(*data.table.shape))

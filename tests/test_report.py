@@ -197,7 +197,7 @@ def test_bad_input_keeps_the_old_page(tmp_path):
     model = gb.XGBClassifier(n_estimators=1).fit(x, labels)
     path.write_text("old")
     for culprit, rows, given, message in [
-        (model, x, [*labels[:-1], "c"], "row 99 has 'c'"),
+        (model, x, [*labels[:-1], "c"], "row 99 has c"),
         (model, x, labels[:50], "50"),
         (model, x[:0], labels[:0], "rows|sample"),
         (fit(x, y > 0, {"objective": "binary:logistic"}), x, 1 + (y > 0), "label"),

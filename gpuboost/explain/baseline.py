@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,15 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.training import train
 
 _OFFSET_ROUNDS = 60  # With offsets there is no formula for the constant, so Newton steps find it.
+
+
+def require_offset(booster: Booster, base_margin: Any) -> None:
+    """Refuse to score, without their offsets, rows for a model that was fitted with some."""
+    if booster.model.has_offset and base_margin is None:
+        raise ValueError(
+            "The model was fitted with base_margin, so scoring it needs base_margin too. Pass "
+            "zeros if these labels are for an offset of 0."
+        )
 
 
 def constant_model(booster: Booster, data: DMatrix) -> tuple[Booster, DMatrix]:

@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from gpuboost.backends import CPU
 from gpuboost.backends.state import Array
 from gpuboost.data.labels import decode_labels, find_classes, read_labels
+from gpuboost.explain.baseline import require_offset
 from gpuboost.objectives import DEFAULT_OBJECTIVES, objective_class
 from gpuboost.plan import FitPlan, classes_of
 from gpuboost.sklearn.arguments import document_parameters
@@ -103,6 +104,7 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Return the share of rows with every label right. The data may be on a GPU."""
+        require_offset(self.get_booster(), base_margin)
         predicted = CPU.to_host(self.predict(X, base_margin=base_margin))
         truth = CPU.to_host(read_labels(y))
         return float(accuracy_score(truth, predicted, sample_weight=host_weights(sample_weight)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.booster import Booster
 from gpuboost.callback import guess_direction
+from gpuboost.explain.baseline import require_offset
 from gpuboost.objectives import DEFAULT_OBJECTIVES
 from gpuboost.plan import DataSet, FitPlan
 from gpuboost.sklearn.arguments import document_parameters
@@ -118,6 +119,7 @@ class GPUBoostRanker(XGBModel, defaults={"objective": _DEFAULT_OBJECTIVE}):
         base_margin: Any = None,
     ) -> float:
         """Return the last of `eval_metric`, NDCG by default. A loss is negated."""
+        require_offset(self.get_booster(), base_margin)
         rows = _with_queries(DataSet(X, y, {"group": group, "qid": qid}), "group or qid")
         data = self._matrix(
             rows.X, label=y, weight=sample_weight, base_margin=base_margin, **rows.info

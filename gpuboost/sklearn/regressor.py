@@ -11,7 +11,7 @@ from gpuboost.backends.state import Array
 from gpuboost.booster import Booster, ModelSource
 from gpuboost.data.arrays import as_numbers
 from gpuboost.data.matrix import DMatrix
-from gpuboost.explain.baseline import constant_scores
+from gpuboost.explain.baseline import constant_scores, require_offset
 from gpuboost.intervals import calibrate, choose_calibration_rows, predict_interval
 from gpuboost.objectives import DEFAULT_OBJECTIVES
 from gpuboost.plan import DataSet, Fit, FitPlan
@@ -79,6 +79,7 @@ class GPUBoostRegressor(RegressorMixin, XGBModel, defaults={"objective": _DEFAUL
         That share, D², is 1 for a perfect model and 0 for the best constants. The data may be on
         a GPU.
         """
+        require_offset(self.get_booster(), base_margin)
         truth, weight = CPU.to_host(as_numbers(y, "y")), host_weights(sample_weight)
         if len(self.get_booster().objective.levels) < 2:
             predicted = CPU.to_host(self.predict(X, base_margin=base_margin))

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from gpuboost.backends import CPU
 from gpuboost.booster import Booster
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.table import read_whole
 from gpuboost.explain.drawing import number
-from gpuboost.explain.explanation import output_names
+from gpuboost.output import by_row
+from gpuboost.plan import classes_of
 
 N_FEATURES = 12  # How many features the report describes.
 _SHAP_ROWS = 20, 1000
@@ -30,13 +30,17 @@ class Evidence:
     label: np.ndarray | None  # (rows, targets); class indices for classes.
     weight: np.ndarray | None
     predictions: np.ndarray  # (rows, outputs); for classes, a probability for each.
-    has_probabilities: bool
+    guess: np.ndarray | None  # (rows): the class that the model decides for.
     group: np.ndarray  # (rows): the class, or the quarter of the labels' range, in `group_names`.
     group_names: list[str]
     features: np.ndarray  # The most important first.
     values: np.ndarray  # (rows, features)
     shap_rows: np.ndarray
     shap: np.ndarray  # (shap rows, outputs, features)
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.kind == "classes" and self.booster.objective.has_probabilities
 
     @property
     def feature_names(self) -> list[str]:
@@ -52,16 +56,6 @@ def draw_rows(n_rows: int, count: int) -> np.ndarray:
     if n_rows <= count:
         return np.arange(n_rows)
     return np.sort(np.random.default_rng(0).choice(n_rows, count, replace=False))
-
-
-def class_indices(labels: Any, classes: np.ndarray) -> np.ndarray:
-    index_of = {label: index for index, label in enumerate(classes.tolist())}
-    given = CPU.to_host(labels).reshape(-1).tolist()
-    indices = np.array([index_of.get(label, -1) for label in given])
-    if (indices < 0).any():
-        row = int(indices.argmin())
-        raise ValueError(f"y must hold the model's classes, but row {row} has {given[row]!r}.")
-    return indices
 
 
 def _sample(matrix: DMatrix, max_rows: int) -> DMatrix:
@@ -81,13 +75,33 @@ def _predict(booster: Booster, sample: DMatrix, **options: Any) -> np.ndarray:
     return CPU.to_host(booster.predict(sample, strict_shape=True, **options))
 
 
+def is_single_label(booster: Booster) -> bool:
+    return booster.model.n_outputs == 1 or booster.objective.is_multiclass
+
+
 def _kind(booster: Booster, label: np.ndarray | None) -> str:
-    model, objective = booster.model, booster.params.objective
-    if booster.params.num_class > 1 or (model.classes is not None and model.n_outputs == 1):
+    objective = booster.objective
+    if objective.is_multiclass or (booster.model.classes is not None and is_single_label(booster)):
         return "classes"
-    if objective.startswith("binary:") and model.n_outputs == 1:
+    if objective.task == "binary" and is_single_label(booster):
         return "classes" if label is None or np.isin(label, (0, 1)).all() else "numbers"
-    return "other" if objective.startswith(("rank:", "survival:")) else "numbers"
+    return "other" if objective.task in ("ranking", "survival") else "numbers"
+
+
+def _margin(booster: Booster, data: DMatrix) -> np.ndarray:
+    return by_row(_predict(booster, data, output_margin=True).T)
+
+
+def estimates(booster: Booster, data: DMatrix, kind: str) -> np.ndarray:
+    """Return (rows, outputs) on the scale of the labels; for classes, a column for each."""
+    if kind != "classes" and not booster.objective.has_probabilities:
+        return _predict(booster, data)
+    chances = booster.objective.probabilities(_margin(booster, data))
+    return chances[:, 1:] if kind != "classes" and booster.model.n_outputs == 1 else chances
+
+
+def decisions(booster: Booster, data: DMatrix) -> np.ndarray:
+    return booster.objective.decide(_margin(booster, data))
 
 
 def _ranges(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -107,19 +121,12 @@ def gather(booster: Booster, matrix: DMatrix, max_rows: int) -> Evidence:
         for array in (sample.info.label, sample.info.row_weight)
     )
     kind = _kind(booster, label)
-    is_hinge = booster.params.objective == "binary:hinge"
-    if kind == "classes":
-        margin = _predict(booster, sample, output_margin=True)
-        is_binary = model.n_outputs == 1
-        predictions = expit(margin * [-1, 1]) if is_binary else softmax(margin, axis=1)
-        group = predictions.argmax(axis=1) if label is None else label[:, 0].astype(np.intp)
-        names = output_names(model)
-        if is_binary:
-            names = [str(name) for name in ((0, 1) if model.classes is None else model.classes)]
+    predictions = estimates(booster, sample, kind)
+    guess = decisions(booster, sample) if kind == "classes" else None
+    if guess is not None:
+        group = guess if label is None else label[:, 0].astype(np.intp)
+        names = [str(each) for each in classes_of(model)]
     else:
-        predictions = _predict(booster, sample)
-        if booster.params.objective == "binary:logitraw":
-            predictions = expit(predictions)
         group, names = _ranges((predictions if label is None else label)[:, 0])
 
     count = int(np.clip(_SHAP_WORK // max(model.forest.value.size, 1), *_SHAP_ROWS))
@@ -142,7 +149,7 @@ def gather(booster: Booster, matrix: DMatrix, max_rows: int) -> Evidence:
         label=label,
         weight=weight,
         predictions=predictions,
-        has_probabilities=kind == "classes" and not is_hinge,
+        guess=guess,
         group=group,
         group_names=names,
         features=features,

@@ -5,6 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
+from gpuboost.booster import Booster
+from gpuboost.data.matrix import DMatrix
+from gpuboost.explain.baseline import constant_model
 from gpuboost.explain.curves import draw_curves, read_history
 from gpuboost.explain.drawing import COLORS, GREY, number
 from gpuboost.explain.report.canvas import (
@@ -15,12 +18,13 @@ from gpuboost.explain.report.canvas import (
     canvas,
     commonest,
 )
-from gpuboost.explain.report.evidence import Evidence, draw_rows
+from gpuboost.explain.report.evidence import Evidence, decisions, draw_rows, estimates
 from gpuboost.explain.report.markup import (
     Html,
     bar,
     card,
     heat_map,
+    join,
     name,
     note,
     picture,
@@ -32,37 +36,50 @@ _MOST_OUTPUTS = 3  # That get residual plots.
 _CALIBRATION_BINS = 10
 
 
-def own_scores(evidence: Evidence) -> dict[str, float]:
-    """Return the model's own metrics. Labels that do not fit its objective raise here."""
-    if evidence.label is None and evidence.sample.info.label_lower_bound is None:
-        return {}
-    _, *entries = evidence.booster.eval(evidence.sample, "rows").split("\trows-")
-    return {metric: float(score) for metric, _, score in (e.rpartition(":") for e in entries)}
-
-
-def score_tiles(evidence: Evidence) -> Html:
-    scores, label, predictions = own_scores(evidence), evidence.label, evidence.predictions
+def _scores(evidence: Evidence, booster: Booster, data: DMatrix) -> dict[str, float]:
+    """Return the usual scores, then the model's own. Labels that do not fit it raise here."""
+    own, label = booster.score(data), evidence.label
+    if label is None or evidence.kind == "other":
+        return own
+    is_known = booster is evidence.booster
+    predictions = evidence.predictions if is_known else estimates(booster, data, evidence.kind)
     weighted = {"sample_weight": evidence.weight}
     usual: dict[str, float] = {}
-    if label is not None and evidence.kind == "classes":
-        truth, guess = evidence.group, predictions.argmax(axis=1)
+    if evidence.kind == "classes":
+        truth, guess = evidence.group, evidence.guess if is_known else decisions(booster, data)
         usual["accuracy"] = metrics.accuracy_score(truth, guess, **weighted)
         usual["F1, mean of classes"] = metrics.f1_score(
             truth, guess, average="macro", zero_division=0, **weighted
         )
         if predictions.shape[1] == 2 and np.bincount(truth, evidence.weight, 2).all():
             usual["auc"] = metrics.roc_auc_score(truth, predictions[:, 1], **weighted)
-    elif label is not None and evidence.kind == "numbers" and label.shape == predictions.shape:
+    elif label.shape == predictions.shape:
         errors = label - predictions
         usual["rmse"] = np.sqrt(np.average(errors**2, 0, evidence.weight).mean())
         usual["mae"] = np.average(np.abs(errors), 0, evidence.weight).mean()
         if len(label) > 1:
-            usual["R²"] = metrics.r2_score(label, predictions, **weighted)
+            usual["R²"] = round(metrics.r2_score(label, predictions, **weighted), 12) + 0
+    return usual | own
+
+
+def score_tiles(evidence: Evidence) -> Html:
+    booster, sample = evidence.booster, evidence.sample
+    if evidence.label is None and sample.info.label_lower_bound is None:
+        return note("Scores need labels.")
+    scores = _scores(evidence, booster, sample)
+    baseline = _scores(evidence, *constant_model(booster, sample))
     tiles = [
-        tag("div", tag("b", number(score)), metric, class_="score")
-        for metric, score in (usual | scores).items()
+        tag(
+            "div",
+            tag("b", number(score)),
+            metric,
+            tag("small", f"constant: {number(baseline[metric])}"),
+            class_="score",
+        )
+        for metric, score in scores.items()
     ]
-    return tag("div", *tiles, class_="scores") if tiles else note("Scores need labels.")
+    meaning = note("“Constant” is the one prediction that best fits these rows without features.")
+    return join(tag("div", *tiles, class_="scores"), meaning) if tiles else Html()
 
 
 def curve_cards(source: Any) -> list[Html]:
@@ -90,7 +107,8 @@ def error_cards(evidence: Evidence) -> list[Html]:
 
 
 def _class_cards(evidence: Evidence) -> list[Html]:
-    truth, guess, names = evidence.group, evidence.predictions.argmax(axis=1), evidence.group_names
+    truth, guess, names = evidence.group, evidence.guess, evidence.group_names
+    assert guess is not None
     weight = np.ones(len(truth)) if evidence.weight is None else evidence.weight
     actual, predicted, right = (
         np.bincount(classes, weights, len(names))
