@@ -150,4 +150,4 @@ def check_evaluation_set(
         if not is_custom:
             objective.check(targets, model.n_outputs)
     except ValueError as error:
-        raise ValueError(f"Evaluation set {name!r}: {error}") from None
+        raise type(error)(f"Evaluation set {name!r}: {error.args[0]}", *error.args[1:]) from None

@@ -149,9 +149,9 @@ class Targets:
         try:
             require(name, values, is_valid, allowed, first_row)
         except ValueError as error:
-            complaint = str(error)
+            complaint = error
         for each in filter(None, self.collective.gather(complaint)):
-            raise ValueError(each)
+            raise each
 
     def check_labels(self, user: str, n_columns: int, domain: Domain | None = None) -> None:
         """Raise unless the labels suit `user`, an objective or a metric."""
