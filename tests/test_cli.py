@@ -22,6 +22,7 @@ from gpuboost.cli import checkpoint, demo, main, trained
 from gpuboost.cli.arguments import COMMANDS, flag_of
 from gpuboost.data.files import delimited
 from gpuboost.params import PARAMETERS
+from tests.support import assert_same_trees
 
 FEATURES = ["size", "shop", "noise"]
 TRAIN = "train t.csv --target bought --ignore price --model m.json --max-depth 3"
@@ -135,7 +136,7 @@ def test_a_european_export_and_parquet_give_the_same_model(run, frame):
     frame.astype({"noise": float}).to_parquet("t.parquet")
     for name in ("e.csv", "t.parquet"):
         run(TRAIN.replace("t.csv", name) + " --rounds 3 --model other.json")
-        assert content("other.json") == content("m.json")
+        assert_same_trees(gb.Booster(model_file="other.json"), gb.Booster(model_file="m.json"))
 
 
 def test_prediction_takes_its_types_from_the_model(run, frame):
@@ -148,9 +149,12 @@ def test_prediction_takes_its_types_from_the_model(run, frame):
     for name in ("reordered", "bare", "bare_features"):
         run(f"predict m.json {name}.csv --output p.parquet")
         np.testing.assert_array_equal(pd.read_parquet("p.parquet").prediction, expected)
-    Path("new.csv").write_text("size,shop,noise\n1,Z9,1\n1,,1\n")
+    Path("new.csv").write_text("size,shop,noise\n1,Z9,1\n1,,1\n1,7,1\n")
     assert "1 rows have a new category" in run("predict m.json new.csv --output p.csv")["text"]
-    assert pd.read_csv("p.csv").prediction.nunique() == 1
+    new = gb.Booster(model_file="m.json").inplace_predict(
+        pd.read_csv("new.csv", dtype={"shop": str})
+    )
+    np.testing.assert_allclose(pd.read_csv("p.csv").prediction, new)
 
 
 def test_a_model_from_python_keeps_its_own_categories(run, frame):

@@ -182,3 +182,39 @@ def test_values_do_not_reach_the_host(cuda, emulated):
         read_whole(read_like(data, schema), cuda)
     assert emulated.downloaded_bytes - before < 200
     assert read_table(DLPackArray(array))[0].values.data.ptr == array.data.ptr
+
+
+class ProxyArray(np.ndarray):
+    """As under cudf.pandas: a host copy that hands attributes on to the GPU array behind it.
+
+    A view keeps that whole array, so its interface describes other values than its own.
+    """
+
+    def __array_finalize__(self, source):
+        self.wrapped = getattr(source, "wrapped", None)
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.wrapped.__cuda_array_interface__
+
+    @property
+    def device(self):
+        return self.wrapped.device
+
+
+def test_arrays_of_cudf_pandas_are_host_data(cuda, device, monkeypatch):
+    def proxy(values):
+        array = values.view(ProxyArray)
+        array.wrapped = cuda.to_device(values)
+        return array
+
+    x, y = low_cardinality(300, missing=0.1)
+    frame, params = pd.DataFrame(x), PARAMS | {"device": device}
+    expected = fit(x, y, PARAMS, 2)
+    to_numpy = pd.DataFrame.to_numpy
+    monkeypatch.setattr(pd.DataFrame, "to_numpy", lambda *args: proxy(to_numpy(*args)))
+    for data in (proxy(x), frame):
+        assert type(read_table(data)[0].values) is np.ndarray
+        model = fit(data, proxy(y), params, 2)
+        assert_same_trees(model, expected)
+        np.testing.assert_array_equal(model.inplace_predict(data), expected.inplace_predict(x))

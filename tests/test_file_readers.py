@@ -6,7 +6,7 @@ import lzma
 import re
 import unicodedata
 import zipfile
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -38,12 +38,26 @@ QUOTED = re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN)
 HEADER, BODY = CLEAN.split("\n", 1)
 
 
+def cells(column):
+    """Return a column's values as Python's own, with None for missing."""
+    values = [None if value != value else value for value in column.as_values().tolist()]
+    if column.time_kind:
+        return [value and datetime(1970, 1, 1) + timedelta(seconds=value) for value in values]
+    return values
+
+
+def values_in(source):
+    features = read_matrix_file(source).features
+    is_named = isinstance(features, dict)
+    return {name: cells(column) for name, column in features.items()} if is_named else features
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, query="", name="table.csv"):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_matrix_file(f"{path}{query}")[0]
+        return values_in(f"{path}{query}")
 
     return read
 
@@ -99,9 +113,8 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_variant_gives_the_clean_values(read, chunks, variant):
-    table = read(VARIANTS[variant])
-    assert table.to_pydict() == VALUES
-    assert table["town"].chunk(0).dictionary.to_pylist() == ["Bad Ems", "Köln", "Saint-Étienne"]
+    found = read(VARIANTS[variant], "?label_column=late")
+    assert found == {name: VALUES[name] for name in ("age", "town", "income")}
 
 
 def _zipped(path):
@@ -116,7 +129,7 @@ def test_compressed_files(read, tmp_path, ending):
     packers["zst"] = lambda content: pa.compress(content, "zstd", asbytes=True)
     packers["zip"] = lambda content: _zipped(tmp_path / "made.zip")
     content = packers[ending](CLEAN.encode())
-    assert read(content, name=f"table.CSV.{ending}").to_pydict() == VALUES
+    assert read(content, name=f"table.CSV.{ending}") == VALUES
     with pytest.raises(ValueError, match="damaged or cut short"):
         read(content[:-12], name=f"cut.csv.{ending}")
 
@@ -138,7 +151,7 @@ def test_a_file_without_a_header_keeps_its_first_row(read, content, expected):
     if isinstance(data, np.ndarray):
         np.testing.assert_array_equal(data.T, np.array(expected, float))
     else:
-        assert list(data.to_pydict().values()) == expected
+        assert list(data.values()) == expected
 
 
 @pytest.mark.parametrize(
@@ -169,7 +182,7 @@ def test_a_file_without_a_header_keeps_its_first_row(read, content, expected):
     ],
 )
 def test_types_come_from_every_row(read, chunks, content, query, expected):
-    assert read(content, query).to_pydict() == expected
+    assert read(content, query) == expected
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
@@ -179,7 +192,7 @@ def test_what_shows_only_past_the_samples(read, monkeypatch, encoding):
     for size in range(38, 44):  # Some of these samples end inside a character.
         monkeypatch.setattr(sources, "_ENCODING_SAMPLE_BYTES", size)
         table = read(content.encode(encoding))
-        assert table.to_pydict() == {"x": [1] * 8 + [2.5], "y": ["a"] * 8 + ["éé"]}
+        assert table == {"x": [1] * 8 + [2.5], "y": ["a"] * 8 + ["éé"]}
 
 
 @pytest.mark.parametrize(
@@ -192,14 +205,14 @@ def test_what_shows_only_past_the_samples(read, monkeypatch, encoding):
         ("x,y\n$5,1\n$6,2\n", r"line 2, column 'x': '\$5' is not a number"),
         ("x,y\n5-,1\n6-,2\n", "line 2, column 'x': '5-' is not a number"),
         ("x,y\n" + "".join(f"{i} kg,1\n" for i in range(11)), "line 2, column 'x': '0 kg'"),
-        ("x,y\n25 Jul 2024,1\n", "line 2, column 'x': '25 Jul 2024' is not an ISO date"),
+        ("x,y\n25-Jul-24,1\n", "line 2, column 'x': '25-Jul-24' has a year of two digits"),
         ("x,y\n5%,1\n6%,2\n", "line 2, column 'x': '5%' is not a number"),
         (f"{HEADER}\nyears,,EUR,\n{BODY}", "line 2, column 'age': 'years'"),
         (CLEAN + CLEAN, "line 7, column 'age': 'age'"),
         ("x;y\n1,234;1\n", "line 2, column 'x': '1,234' could have decimals or thousands"),
         ("x;y\n1;1\n1.234;1\n", "line 3, column 'x': '1.234' could have decimals or thousands"),
-        ("x,y\n01/02/2024,1\n", "line 2, column 'x': '01/02/2024' is not an ISO date"),
-        ("x,y\n2024-01-02,1\n2024-13-01,2\n", "line 3, column 'x': '2024-13-01' is not an ISO"),
+        ("x,y\n01/02/2024,1\n", "line 2, column 'x': '01/02/2024' could have the day or the month"),
+        ("x,y\n2024-01-02,1\n2024-13-01,2\n", "line 3, column 'x': '2024-13-01' is not a date"),
         (CLEAN.replace("Bad Ems", "Ems, Bad"), "line 6 has 5 fields, but the table has 4"),
         (CLEAN.replace(",7.125,1", ""), "line 5 has 2 fields.*before column 'income'"),
         ('y,x\n1,a\n2,"b\n3,c\n4,d\n', "line 3: a field opens with a quote"),
@@ -219,7 +232,7 @@ def test_a_fault_is_named_with_its_place(read, chunks, content, message):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN + ",,,\n", "1 rows of empty fields are skipped"),
+        (CLEAN + ",,,\n", "1 rows of empty fields are read as missing"),
         ("Customers\n" + CLEAN, "starts on line 2"),
         (BODY, "line 1 is read as data"),
         (VARIANTS["pandas index"], "column 1 has no name"),
@@ -247,11 +260,11 @@ def test_a_glob_is_one_table_whatever_each_file_looks_like(tmp_path):
     (tmp_path / "part [1].csv").write_text("x,town\n1,b\n")
     (tmp_path / "part [2].csv").write_text("Town ;X\na;2,5\n")
     pq.write_table(pa.table({"town": ["c"], "x": [3]}), tmp_path / "part [3].parquet")
-    assert read_matrix_file(tmp_path / "part*")[0].to_pydict() == {
+    assert values_in(tmp_path / "part*") == {
         "x": [1, 2.5, 3],
         "town": ["b", "a", "c"],
     }
-    assert read_matrix_file(tmp_path / "part [1].csv")[0].num_rows == 1
+    assert values_in(tmp_path / "part [1].csv") == {"x": [1], "town": ["b"]}
     (tmp_path / "part [4].csv").write_text("x,city\n1,b\n")
     with pytest.raises(ValueError, match=r"part \[4\].csv has no column 'town'"):
         read_matrix_file(tmp_path / "part*")
@@ -266,7 +279,7 @@ def test_a_folder_of_parquet_files_leaves_out_the_pandas_index(tmp_path):
     frame[:3].to_parquet(tmp_path / "0.parquet")
     frame[3:].to_parquet(tmp_path / "1.parquet")
     (tmp_path / "_SUCCESS").touch()
-    assert read_matrix_file(tmp_path)[0].to_pydict() == VALUES
+    assert values_in(tmp_path) == VALUES
 
 
 def test_dmatrix_reads_xgboosts_csv_form(tmp_path, recwarn):
@@ -301,7 +314,7 @@ LIBSVM = "1 0:1.5 3:-2\n0:2.5 2:4e1 1:7\n-1\n"
 def test_libsvm_variants(tmp_path, chunks, content):
     path = tmp_path / "rows.txt"
     path.write_bytes(content.encode())
-    matrix, info = read_matrix_file(path)
+    matrix, info, _ = read_matrix_file(path)
     assert matrix.toarray().tolist() == [[1.5, 0, 0, -2], [0, 7, 40, 0], [0, 0, 0, 0]]
     assert info["label"].tolist() == [1, 0, -1] and info["weight"].tolist() == [1, 2.5, 1]
 

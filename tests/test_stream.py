@@ -185,9 +185,38 @@ def test_bad_parquet_input_is_named(tmp_path):
     (tmp_path / "c.csv").write_text("x,y\n1,2\n3,4\n")
     with pytest.raises(ValueError, match=r"a\.parquet has no column 'z'"):
         ParquetIter(tmp_path / "*.parquet", "y")
-    with pytest.raises(ValueError, match=r"c\.csv is not a Parquet file"):
+    with pytest.raises(ValueError, match=r"c\.csv cannot be read as Parquet"):
         ParquetIter(tmp_path / "c.csv", "y")
     with pytest.raises(ValueError, match="target 'y' cannot also be one of columns"):
         ParquetIter(tmp_path / "a.parquet", "y", columns=["x", "y"])
-    with pytest.raises(FileNotFoundError, match="No file matches"):
+    with pytest.raises(FileNotFoundError, match="matches no file"):
         ParquetIter(tmp_path / "*.pq", "y")
+
+
+def test_whole_and_streamed_parquet_agree_on_files_and_columns(tmp_path):
+    frame = pd.DataFrame({"x": [1.0, 2], "y": 0.0}, pd.Index([7, 3], name="customer"))
+    for name in ("top", "2024/a", "2024/01/b", "spark.parquet/part"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        frame.to_parquet(tmp_path / f"{name}.parquet")
+    pattern = tmp_path / "**/*.parquet"
+    with pytest.warns(UserWarning, match="'customer' is a pandas index"):
+        whole = gb.DMatrix(f"{pattern}?label_column=y")
+    for data in (whole, gb.QuantileDMatrix(ParquetIter(pattern, "y"))):
+        assert (data.num_row(), data.feature_names) == (8, ["x"])
+    assert gb.DMatrix(ParquetIter(pattern, "customer")).get_label().tolist() == [7, 3] * 4
+
+
+@pytest.mark.parametrize("tree_method", ["hist", "approx", "exact"])
+def test_values_outlast_a_buffer_that_is_refilled(tree_method):
+    x, y = low_cardinality(300)
+    buffer = np.empty((100, 6), np.float32)
+
+    def batches(_):
+        for start in range(0, 300, 100):
+            buffer[:] = x[start : start + 100]
+            yield {"data": buffer, "label": y[start : start + 100]}
+
+    data = gb.DMatrix(Batches(batches))
+    np.testing.assert_array_equal(data.get_data().toarray(), x)
+    expected = train(gb.DMatrix(x, y), tree_method=tree_method)
+    assert_same_trees(train(data, tree_method=tree_method), expected)

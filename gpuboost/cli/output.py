@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from gpuboost.backends import CPU
 from gpuboost.booster import Booster
 from gpuboost.cli.sheets import ATTRIBUTE, Habits
 from gpuboost.cli.task import task_of
 from gpuboost.files import replacing
+from gpuboost.output import by_row
 
 ENDINGS = (".csv", ".tsv", ".parquet", ".csv.gz", ".tsv.gz")
-# Objectives whose own predictions are not probabilities, and the one with their link.
-_WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
 
 
 def _defused(values: Any) -> Any:
@@ -64,19 +64,59 @@ def writing(path: str) -> Iterator[Callable[[Mapping[str, Any]], None]]:
         yield append
 
 
-def with_probabilities(objective: str) -> str:
-    return _WITH_PROBABILITIES.get(objective, objective)
-
-
 def output_names(booster: Booster) -> list[Any]:
     """Return what tells a model's outputs apart: classes, levels, targets or positions."""
-    model, params = booster.model, booster.params
+    model = booster.model
     targets = Habits.from_text(booster.attr(ATTRIBUTE)).roles.get("target", [])
     classes = [] if model.classes is None else model.classes.tolist()
-    for names in (targets, classes, params.quantile_alpha, params.expectile_alpha):
+    for names in (targets, classes, booster.objective.levels):
         if len(names) == model.n_outputs:
             return list(names)
     return list(range(model.n_outputs))
+
+
+def value_columns(booster: Booster, values: np.ndarray) -> dict[str, Any]:
+    if values.ndim == 1:
+        return {"prediction": values}
+    return {f"prediction_{name}": values[:, at] for at, name in enumerate(output_names(booster))}
+
+
+def result_columns(booster: Booster, margin: np.ndarray, path: str) -> dict[str, Any]:
+    """Return the predictions for margins. A classifier's are its class, then the probabilities.
+
+    In a text file, a class is spelt as in the training file.
+    """
+    objective, classes = booster.objective, booster.model.classes
+    has_classes = classes is not None or objective.task == "binary"
+    if not (objective.is_multiclass or (has_classes and margin.ndim == 1)):
+        with CPU.activate():
+            values = objective.transform(CPU, np.ascontiguousarray(np.atleast_2d(margin.T)))
+        return value_columns(booster, by_row(values))
+    labels = list(range(max(booster.model.n_outputs, 2))) if classes is None else classes.tolist()
+    spelt = dict(Habits.from_text(booster.attr(ATTRIBUTE)).labels)
+    shown = labels
+    if spelt and not path.lower().endswith(".parquet"):
+        shown = [spelt.get(label, str(label)) for label in labels]
+    is_unknown = np.isnan(margin.reshape(len(margin), -1)[:, 0])  # No fold held the row out.
+    decided = pa.array(objective.decide(margin), mask=is_unknown)
+    columns = {"prediction": pa.array(shown).take(decided)}
+    if objective.has_probabilities:
+        chances = objective.probabilities(margin)
+        columns |= {f"probability_{label}": chances[:, at] for at, label in enumerate(labels)}
+    return columns
+
+
+def beside(kept: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
+    for name in kept.keys() & results.keys():
+        raise ValueError(f"Column {name!r} cannot be kept, since a result has that name.")
+    return {**kept, **results}
+
+
+_WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
+
+
+def with_probabilities(objective: str) -> str:
+    return _WITH_PROBABILITIES.get(objective, objective)
 
 
 def prediction_columns(
@@ -95,9 +135,3 @@ def prediction_columns(
     if objective != "binary:hinge":
         columns |= {f"probability_{label}": chances[:, i] for i, label in enumerate(labels)}
     return columns
-
-
-def beside(kept: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:
-    for name in kept.keys() & results.keys():
-        raise ValueError(f"Column {name!r} cannot be kept, since a result has that name.")
-    return {**kept, **results}

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from gpuboost.cli.console import listing, say
-from gpuboost.cli.output import ENDINGS, beside, prediction_columns, with_probabilities, writing
+from gpuboost.cli.output import ENDINGS, beside, result_columns, value_columns, writing
 from gpuboost.cli.settings import check_outputs
 from gpuboost.cli.trained import Trained
 
@@ -14,12 +14,14 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
     booster, settings = trained.booster, trained.settings
     settings.require("data", "output")
     check_outputs([(settings.output, ENDINGS)], trained.inputs)
-    booster.set_param("objective", with_probabilities(booster.params.objective))
-    n_rows, as_margin = 0, bool(settings.output_margin)
+    n_rows = 0
     with writing(settings.output) as append:
         for data, kept in trained.batches(booster.model.n_outputs):
-            values = booster.predict(data, output_margin=as_margin)
-            columns = beside(kept, prediction_columns(booster, values, as_margin))
+            margin = booster.predict(data, output_margin=True)
+            if settings.output_margin:
+                columns = beside(kept, value_columns(booster, margin))
+            else:
+                columns = beside(kept, result_columns(booster, margin, settings.output))
             append(columns)
             n_rows += data.num_row()
     say("wrote", f"{n_rows:,} rows of {listing(list(columns))} to {settings.output}")

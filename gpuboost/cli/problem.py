@@ -65,6 +65,7 @@ def _columns_by_type(schema: Schema) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for feature, name in enumerate(schema.feature_names or ()):
         kind = "categories" if schema.categorical[feature] else "numbers"
+        kind = "left_out" if feature in schema.left_out else kind
         found.setdefault("dates" if feature in schema.times else kind, []).append(name)
     return found
 

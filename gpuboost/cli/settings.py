@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuboost.cli.arguments import ALIASES, OPTIONS, Option, UsageError, flag_of
-from gpuboost.data.files.options import Options
+from gpuboost.data.files.options import ReadOptions
 from gpuboost.params import read_params
 
 
@@ -41,13 +41,14 @@ class Settings:
             if name in self.given:
                 raise UsageError(f"{flag_of(name)} has no effect {reason}.")
 
-    def reading(self, defaults: Mapping[str, Any] | None = None) -> Options:
-        values: dict[str, Any] = {each.name: self.given.get(each.name) for each in fields(Options)}
-        values |= {name: value for name, value in (defaults or {}).items() if not values[name]}
+    def reading(self) -> ReadOptions:
+        values: dict[str, Any] = {
+            each.name: self.given.get(each.name) for each in fields(ReadOptions)
+        }
         if values["delimiter"] in ("tab", "\\t"):
             values["delimiter"] = "\t"
         values["na_values"] = tuple(values["na_values"] or ()) or None
-        return Options(**values)
+        return ReadOptions(**values)
 
 
 def _checked(name: str, option: Option, value: Any, source: Path) -> Any:

@@ -15,8 +15,9 @@ from gpuboost.cli.console import describe_scores, listing, note, say, to_json
 from gpuboost.cli.explain import write_report
 from gpuboost.cli.problem import Problem, count_rounds, describe, open_device, read_problem, split
 from gpuboost.cli.settings import Settings, check_outputs, read_config
-from gpuboost.cli.sheets import ATTRIBUTE, ModelReader
+from gpuboost.cli.sheets import ATTRIBUTE
 from gpuboost.cli.task import check_labels
+from gpuboost.cli.trained import ModelReader
 from gpuboost.data.files.sources import Files, expand
 from gpuboost.data.matrix import DMatrix
 from gpuboost.files import write_atomically

@@ -16,7 +16,7 @@ from gpuboost.data.info import PER_ROW, RowInfo
 from gpuboost.data.matching import conform
 from gpuboost.data.merging import merge_schemas
 from gpuboost.data.reading import read_like, read_table
-from gpuboost.data.schema import Schema
+from gpuboost.data.schema import Categories, Schema
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.stream import Batch, DataIter, each_batch
 from gpuboost.data.table import DenseTable, Table, float_type, read_whole
@@ -41,6 +41,9 @@ class Reader:
             return read_like(batch["data"], self.like, self.missing), self.like
         names = batch.get("feature_names", self.feature_names)
         types = batch.get("feature_types", self.feature_types)
+        if isinstance(types, Categories) and not types.empty():  # Those of a model or a matrix.
+            like = types.schema.relabelled(names, None) if names else types.schema
+            return read_like(batch["data"], like, self.missing), like
         return read_table(batch["data"], self.missing, names, types, self.enable_categorical)
 
 
@@ -274,14 +277,16 @@ def read_data(data: Any, reader: Reader) -> tuple[Table, Schema, RowInfo]:
     """Read an iterator, a file, or data in memory, whose values the table may then share."""
     if isinstance(data, DataIter):
         return read_stream(data, reader)
-    in_file: dict[str, Any] = {}
-    if isinstance(data, str) or hasattr(data, "__fspath__"):
-        if is_binary(data):
-            return _as_asked(*read_binary(data), reader)
-        from gpuboost.data.files import read_matrix_file
+    if not (isinstance(data, str) or hasattr(data, "__fspath__")):
+        if hasattr(data, "reset") and hasattr(data, "next") and hasattr(data, "cache_prefix"):
+            raise TypeError(f"{type(data).__name__} must derive from gpuboost.DataIter.")
+        table, schema = reader.read({"data": data})
+        return table, schema, RowInfo(*table.shape)
+    if is_binary(data):
+        return _as_asked(*read_binary(data), reader)
+    from gpuboost.data.files import read_matrix_file
 
-        data, in_file = read_matrix_file(data)
-    elif hasattr(data, "reset") and hasattr(data, "next") and hasattr(data, "cache_prefix"):
-        raise TypeError(f"{type(data).__name__} must derive from gpuboost.DataIter.")
-    table, schema = reader.read({"data": data})
-    return table, schema, RowInfo(*table.shape).updated(**in_file)
+    content = read_matrix_file(data, reader.like)
+    table, schema = reader.read({"data": content.features})
+    schema = reader.like or replace(schema, notation=content.notation)
+    return table, schema, RowInfo(*table.shape).updated(**content.info)

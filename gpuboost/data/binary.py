@@ -15,7 +15,7 @@ from gpuboost.data.info import PER_ROW, RowInfo
 from gpuboost.data.schema import Schema
 from gpuboost.data.sparse import SparseTable, read_sparse
 from gpuboost.data.table import DenseTable, FrameTable, Table
-from gpuboost.files import replacing
+from gpuboost.files import naming_errors, replacing
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "gpuboost_matrix"  # The first member, so that the file's first bytes name it.
@@ -53,7 +53,7 @@ def write_binary(
 def is_binary(path: str | os.PathLike[str]) -> bool:
     if not os.path.isfile(path := os.path.expanduser(path)):
         return False
-    with open(path, "rb") as file:
+    with naming_errors(path), open(path, "rb") as file:
         head = file.read(64)
     return head.startswith(b"PK") and _DESCRIPTION.encode() in head
 

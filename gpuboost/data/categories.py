@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -48,7 +48,7 @@ class CategoryIndex:
     def _tidied(self) -> dict[str, int]:
         return dict(zip(tidy(self.values), range(self.new), strict=True))
 
-    def find(self, values: Sequence[Any]) -> list[float]:
+    def find(self, values: Iterable[Any]) -> list[float]:
         """Return each value's code, or NaN for text that means missing."""
         codes = self.codes
         return [codes[value] if value in codes else self._respelt(value) for value in values]

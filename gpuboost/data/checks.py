@@ -1,6 +1,5 @@
 """What is checked before a model predicts for a table that has been matched to it."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,7 @@ from gpuboost.data.binned import Binned
 from gpuboost.data.matching import MatchedTable
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import DenseTable, FrameTable, Table, read_whole
+from gpuboost.errors import warn
 
 # Returns the feature and threshold of each split; of a linear model, its features and None.
 Splits = Callable[[], tuple[np.ndarray, np.ndarray | None]]
@@ -24,9 +24,7 @@ class BlankColumnWarning(UserWarning):
 
 def check_predictable(table: Table, schema: Schema, splits: Splits) -> None:
     """Refuse bins that cannot give exact predictions, and warn of wholly new or missing columns."""
-    source = table
-    while isinstance(source, MatchedTable):
-        source = source.source
+    source = table.origin if isinstance(table, MatchedTable) else table
     if isinstance(source, Binned):
         _refuse_other_bins(table, source, schema, splits)
     elif table.shape[0] > 1 and isinstance(source, DenseTable | FrameTable):
@@ -79,7 +77,7 @@ def _warn_of_blank_columns(table: Table, schema: Schema, splits: Splits) -> None
         for batch in table.batches(CPU, features) if len(features) else ():
             is_blank &= _are_blank(batch, features, schema)
     if is_blank.any():
-        warnings.warn(describe_blank(features[is_blank].tolist(), schema), BlankColumnWarning, 4)
+        warn(describe_blank(features[is_blank].tolist(), schema), BlankColumnWarning)
 
 
 def describe_blank(features: list[int], schema: Schema) -> str:

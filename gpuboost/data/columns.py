@@ -30,6 +30,7 @@ class Column(NamedTuple):
     time_kind: str | None = None  # Set if the values or the categories are seconds.
     is_declared: bool = False  # The categories have the order of the column's own type.
     is_ordered: bool = False  # That order ranks them.
+    n_filled: int = 0  # If set, of the whole column that these rows were taken from.
 
     def as_numbers(self) -> "Column":
         """Return the values that the codes stand for."""
@@ -51,6 +52,17 @@ class Column(NamedTuple):
         """Return a host column of integers as codes, which stay exact where floats would not."""
         categories, codes = np.unique(self.values, return_inverse=True)
         return Column(codes, "c", categories)
+
+    def take(self, rows: np.ndarray | slice) -> "Column":
+        n_filled = 0 if self.categories is None else self.count_filled()
+        return self._replace(values=self.values[rows], n_filled=n_filled)
+
+    def count_filled(self) -> int:
+        """Count the rows that have a category."""
+        if self.n_filled or isinstance(self.values, np.ndarray):
+            return self.n_filled or int(np.count_nonzero(self.values >= 0))
+        with home_of(self.values).activate():
+            return int(CPU.to_host((self.values >= 0).sum()))
 
     def keeping(self, codes: np.ndarray) -> "Column":
         """Return the column with these categories, in this order. The others become missing."""

@@ -4,12 +4,12 @@ Only a schema is needed, so every worker decides alike. Data that is predicted o
 through this: it takes its types from the model.
 """
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 
 from gpuboost.data.schema import MAX_CATEGORIES, Schema
 from gpuboost.data.text import Misfit, TextKind, TextParser
+from gpuboost.errors import warn
 
 _LEAST_IDS = 20
 _ID_SHARE = 0.9  # Of a column's values: if more differ, a model could only memorise them.
@@ -71,4 +71,4 @@ def without_categories(schema: Schema, features: set[int]) -> Schema:
 
 def _note(name: str, reason: str, remedy: str) -> None:
     message = f"Column {name!r} is left out: {reason}, like an ID or free text. {remedy}."
-    warnings.warn(message, stacklevel=4)
+    warn(message)

@@ -88,8 +88,9 @@ class RowInfo:
             values = values[:, 0]
         if not 1 <= values.ndim <= 1 + is_matrix or 0 in values.shape[1:]:
             raise ValueError(f"{name} cannot have shape {values.shape}.")
-        if name == "base_margin" and self.n_rows and values.size % self.n_rows == 0:
-            values = values.reshape(self.n_rows, -1) if values.ndim == 1 and values.size else values
+        is_flat = values.ndim == 1 or values.shape == (1, self.n_rows)
+        if name == "base_margin" and is_flat and self.n_rows and values.size % self.n_rows == 0:
+            values = values.reshape(self.n_rows, -1) if values.size else values
         if name != "weight":
             self._check_length(name, len(values))
         if name.endswith(("weight", "weights")):

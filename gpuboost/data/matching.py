@@ -62,6 +62,11 @@ class MatchedTable:
     def home(self) -> Backend:
         return self.source.home
 
+    @property
+    def origin(self) -> Table:
+        """The table that holds the values."""
+        return self.source.origin if isinstance(self.source, MatchedTable) else self.source
+
     def batches(self, backend: Backend, columns: np.ndarray | None = None) -> Iterator[Array]:
         features = np.arange(len(self.picks)) if columns is None else columns
         special = self.unmarked.union(self.recodings)

@@ -16,17 +16,17 @@ from gpuboost.backends import CPU, select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts
 from gpuboost.collective import SOLO, Collective
-from gpuboost.data.batches import Reader, read_data
+from gpuboost.data.batches import ChainedTable, Reader, read_data
 from gpuboost.data.binary import write_binary
 from gpuboost.data.binned import Binned, bin_table, store_table
 from gpuboost.data.columns import as_array
 from gpuboost.data.cuts import find_cuts
 from gpuboost.data.inference import infer_schema
 from gpuboost.data.info import PER_ROW, RowInfo
-from gpuboost.data.matching import conform
+from gpuboost.data.matching import MatchedTable, conform
 from gpuboost.data.paging import Cache, Paging
 from gpuboost.data.reading import read_like
-from gpuboost.data.schema import Categories, Schema, check_width
+from gpuboost.data.schema import Categories, Schema
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.stream import DataIter
 from gpuboost.data.table import DenseTable, FrameTable, Table, count_present, read_whole
@@ -172,7 +172,6 @@ class DMatrix:
 
     def for_training(self) -> DMatrix:
         """Return the matrix that a new model learns from: text is parsed, and IDs are left out."""
-        check_width(self.num_col())
         if self._inferred is None or self._inferred[0] is not self.schema:
             schema = infer_schema(self.schema)
             self._inferred = self.schema, None if schema is self.schema else self.like(schema)
@@ -232,6 +231,11 @@ class DMatrix:
         return sum(b.device_bytes for b in found if isinstance(b, Binned) and b.backend is backend)
 
     def _held_table(self, verb: str) -> DenseTable | FrameTable | SparseTable:
+        if isinstance(self.table, MatchedTable) and not isinstance(
+            self.table.origin, Binned | ChainedTable
+        ):
+            with self.table.home.activate():
+                return DenseTable(read_whole(self.table, self.table.home))
         if not isinstance(self.table, DenseTable | FrameTable | SparseTable):
             raise TypeError(
                 f"Only a DMatrix that holds its values can be {verb}, not one made from bins or "

@@ -1,6 +1,5 @@
 """Joins schemas: those of a table's parts, or a model's and that of further training data."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -11,6 +10,7 @@ import numpy as np
 from gpuboost.data.inference import infer_schema
 from gpuboost.data.matching import as_wide_as, match_columns
 from gpuboost.data.schema import MAX_CATEGORIES, Schema
+from gpuboost.errors import warn
 
 _Part = tuple[Schema, list[int] | None]  # With its column for each of the first part's.
 
@@ -34,10 +34,9 @@ def widen(schema: Schema, own: Schema) -> Schema:
         if 0 < len(new) <= MAX_CATEGORIES - len(known):
             widened[feature] = np.concatenate([known, new]) if len(known) else new
         elif len(new):
-            warnings.warn(
+            warn(
                 f"The {len(new):,} new categories of {schema.name_of(feature)!r} are not learnt, "
-                f"since a column can have {MAX_CATEGORIES:,}.",
-                stacklevel=2,
+                f"since a column can have {MAX_CATEGORIES:,}."
             )
     if not widened:
         return schema

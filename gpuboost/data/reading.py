@@ -64,9 +64,7 @@ def read_table(
     table, schema = _join(columns, schema)
     if feature_types is not None:
         return table, schema
-    with table.home.activate():
-        counts = {feature: (columns[feature].values >= 0).sum() for feature in schema.plain_text}
-        plain_text = {feature: int(CPU.to_host(count)) for feature, count in counts.items()}
+    plain_text = {feature: columns[feature].count_filled() for feature in schema.plain_text}
     return table, replace(schema, plain_text=plain_text)
 
 

@@ -176,23 +176,23 @@ class Categories(list[str]):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema.feature_types or ["float"] * schema.n_features)
-        self._schema = schema
+        self.schema = schema
 
     def empty(self) -> bool:
         """Return whether no feature has category values."""
-        return not self._schema.categories
+        return not self.schema.categories
 
     def to_dict(self) -> dict[str, list[Any]]:
         """Return each categorical feature's values; a value's position is its code."""
-        schema = self._schema
+        schema = self.schema
         return {schema.name_of(f): values.tolist() for f, values in schema.categories.items()}
 
     def to_arrow(self) -> list[tuple[str, Any]]:
         """Return each feature's name with its values as an Arrow array, or with None."""
         import pyarrow as pa
 
-        names = self._schema.feature_names or map(str, range(self._schema.n_features))
-        values = self._schema.categories
+        names = self.schema.feature_names or map(str, range(self.schema.n_features))
+        values = self.schema.categories
         return [
             (name, pa.array(values[f]) if f in values else None) for f, name in enumerate(names)
         ]

@@ -1,32 +1,36 @@
 """Reads CSV, TSV, Parquet and LIBSVM files, compressed or not, one or a glob."""
 
 import os
-import warnings
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 import numpy as np
 
-from gpuboost.data.files.cells import Column, Kind
-from gpuboost.data.files.options import Options
-from gpuboost.data.files.rows import find_columns
-from gpuboost.data.files.sources import expand, find_format
+from gpuboost.data.files.cells import Field, ReadAs
+from gpuboost.data.files.options import ReadOptions
+from gpuboost.data.files.sources import Files, expand, find_format
 from gpuboost.data.files.tables import TableFiles
+from gpuboost.data.notation import Notation
+from gpuboost.data.schema import Schema
+from gpuboost.errors import warn
+
+__all__ = ["Field", "ReadAs", "ReadOptions", "TableFiles", "expand", "read_matrix_file"]
 
 _ROLES = {"label_column": "label", "weight_column": "weight", "qid_column": "qid"}
-_SETTINGS = (*(entry.name for entry in fields(Options)), *_ROLES, "categorical", "indexing_mode")
+_SETTINGS = (
+    *(entry.name for entry in fields(ReadOptions)),
+    *_ROLES,
+    "categorical",
+    "indexing_mode",
+)
 
 
-def name_column(files: TableFiles, given: str) -> str:
-    """Return the column that a user means by a name, or by a position from 0 or from -1."""
-    names = files.first.names
-    if given not in names and given.removeprefix("-").isdecimal():
-        if not -len(names) <= int(given) < len(names) or not names[int(given)]:
-            raise ValueError(f"{files.paths[0]} has no column at position {given}.")
-        return names[int(given)]
-    return names[find_columns([given], names, files.paths[0])[0]]
+class FileContent(NamedTuple):
+    features: Any  # A dict of `Column`s, an array or a CSR matrix.
+    info: dict[str, Any]  # The labels, weights and queries that the file has.
+    notation: Notation = Notation()
 
 
 def _split_settings(source: str) -> tuple[str, dict[str, Any]]:
@@ -52,36 +56,60 @@ def _split_settings(source: str) -> tuple[str, dict[str, Any]]:
     return path, settings
 
 
-def read_matrix_file(source: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
-    """Return the features of `DMatrix(source)`, and the labels, weights and queries it has."""
+def read_matrix_file(source: str | os.PathLike[str], like: Schema | None = None) -> FileContent:
+    """Read the files of `DMatrix(source)`, with the types of schema `like` if there is one."""
     pattern, settings = _split_settings(os.fspath(source))
-    options = Options(
-        **{f.name: settings.pop(f.name) for f in fields(Options) if f.name in settings}
-    )
+    names = [entry.name for entry in fields(ReadOptions) if entry.name in settings]
+    options = ReadOptions(**{name: settings.pop(name) for name in names})
     paths = expand(pattern)
     is_libsvm = (options.format or find_format(paths[0])) == "libsvm"
     for name in settings:
         if is_libsvm != (name == "indexing_mode"):
             raise ValueError(f"{os.fspath(source)}: {name} has no meaning in this format.")
     if is_libsvm:
-        from gpuboost.data.files import libsvm
+        return _read_libsvm(paths, options, bool(settings.get("indexing_mode")))
+    files = TableFiles(paths, options, like, keeps_empty_rows=not settings.keys() & _ROLES.keys())
+    return _read_table(files, settings, like)
 
-        rows = libsvm.read(paths, options)
-        if settings.get("indexing_mode") and rows.data[:, :1].nnz:
-            raise ValueError(f"{paths[0]} has an index 0, but indexing_mode=1 counts from 1.")
-        matrix = rows.data[:, 1:] if settings.get("indexing_mode") else rows.data
-        matrix.width_is_open = True  # The file does not say how many empty columns follow.
-        return matrix, rows.info
-    files = TableFiles(paths, options)
-    roles = {_ROLES[key]: name_column(files, settings[key]) for key in _ROLES if key in settings}
-    kinds = {name_column(files, name): Kind.TEXT for name in settings.get("categorical", ())}
-    kinds |= {name: Kind.ANY if role == "qid" else Kind.ORDERED for role, name in roles.items()}
-    table = files.read([Column(name, kinds.get(name, Kind.ANY)) for name in files.names]).data
+
+def _read_libsvm(paths: Files, options: ReadOptions, counts_from_one: bool) -> FileContent:
+    from gpuboost.data.files import libsvm
+
+    rows = libsvm.read(paths, options)
+    if counts_from_one and rows.data[:, :1].nnz:
+        raise ValueError(f"{paths[0]} has an index 0, but indexing_mode=1 counts from 1.")
+    matrix = rows.data[:, 1:] if counts_from_one else rows.data
+    matrix.width_is_open = True  # The file does not say how many empty columns follow.
+    return FileContent(matrix, rows.info)
+
+
+def _read_table(files: TableFiles, settings: dict[str, Any], like: Schema | None) -> FileContent:
+    roles = {_ROLES[key]: files.find(settings[key]) for key in _ROLES if key in settings}
+    typed = {
+        name: Field(name, ReadAs.CATEGORY)
+        for name in map(files.find, settings.get("categorical", ()))
+    }
+    if like is not None:
+        used = [
+            (at, name)
+            for at, name in enumerate(like.feature_names or ())
+            if at not in like.left_out
+        ]
+        typed |= {name: Field.of_feature(name, like, at) for at, name in used}
+    names = files.features(list(roles.values()))
+    wanted = [typed.get(name, Field(name)) for name in names]
+    wanted += [
+        Field(name, ReadAs.CATEGORY if role == "qid" else ReadAs.NUMBER)
+        for role, name in roles.items()
+    ]
+    columns = files.read(wanted).columns
     for note in files.notes:
-        if not (options.format == "csv" and "no column names" in note):  # XGBoost's have none.
-            warnings.warn(note, stacklevel=3)
-    info = {role: table[name].to_numpy() for role, name in roles.items()}
-    table = table.drop_columns(list(set(roles.values())))
-    if not files.has_header and all(kind == "double" for kind in table.schema.types):
-        return np.array([column.to_numpy() for column in table.columns]).T, info
-    return table, info
+        warn(note)
+    info = {
+        role: column.as_values() for role, column in zip(roles, columns[len(names) :], strict=True)
+    }
+    features = dict(zip(names, columns, strict=False))
+    is_plain = all(c.feature_type == "float" and not c.time_kind for c in features.values())
+    if is_plain and not files.first.has_header:
+        return FileContent(np.array([c.values for c in features.values()]).T, info, files.notation)
+    return FileContent(features, info, files.notation)

@@ -4,12 +4,16 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
-from gpuboost.data.files.cells import NUMBER_LIKE, Spelling, find_decimal_mark
-from gpuboost.data.files.options import Options
+from gpuboost.data.files.options import ReadOptions
+from gpuboost.data.files.rows import match_names
 from gpuboost.data.files.sources import find_encoding, open_text
+from gpuboost.data.notation import Notation
+from gpuboost.data.schema import Schema
+from gpuboost.data.text import NUMBER_LIKE, TextParser, find_decimal_mark
 
 MAX_COLUMNS = 100_000
 _SAMPLE_LINES = 500
@@ -17,7 +21,6 @@ _SAMPLE_CHARACTERS = 1 << 20
 _MOST_TITLE_ROWS = 30
 # In order of preference, since a decimal comma divides every line of a file just as evenly.
 _DELIMITERS = "\t;|,"
-_NUMBER = re.compile(NUMBER_LIKE)
 
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
 
@@ -29,9 +32,10 @@ class Layout:
     n_skipped: int  # Lines above the first row of data.
     names: list[str]  # One for each field; empty where the header gives none.
     has_header: bool
-    numeric: frozenset[int]  # The fields that hold mostly numbers in the first lines.
-    spelling: Spelling
-    notes: list[str] = field(default_factory=list)
+    samples: list[set[str]]  # Each field's values in the first lines.
+    numeric: frozenset[int]  # The fields that hold mostly numbers there.
+    is_double_spaced: bool
+    parser: TextParser  # With the decimal mark that the first lines show, and notes on them.
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class _Row:
 
 def is_blank(cells: list[str]) -> bool:
     """Whether a row has only spaces, a code fence or the end-of-file mark of DOS."""
-    return not any(cell.strip(" \t\xa0\ufeff\x1a`") for cell in cells)
+    return not any(cell.strip(" \t\n\xa0\ufeff\x1a`") for cell in cells)
 
 
 def _split(lines: list[str], delimiter: str, n_skipped: int) -> list[_Row]:
@@ -52,7 +56,7 @@ def _split(lines: list[str], delimiter: str, n_skipped: int) -> list[_Row]:
     for cells in reader:
         first, last = last + 1, n_skipped + reader.line_num
         if not is_blank(cells):
-            rows.append(_Row(first, last, [cell.strip() for cell in cells]))
+            rows.append(_Row(first, last, list(map(str.strip, cells))))
     return rows
 
 
@@ -64,7 +68,7 @@ def _usual_width(rows: list[_Row]) -> tuple[int, int]:
 
 def _choose_delimiter(lines: list[str], n_skipped: int) -> str:
     fits = {}
-    for delimiter in _DELIMITERS:
+    for delimiter in filter("".join(lines).__contains__, _DELIMITERS):
         rows = _split(lines, delimiter, n_skipped)
         width, count = _usual_width(rows)
         if width > 1:
@@ -72,26 +76,31 @@ def _choose_delimiter(lines: list[str], n_skipped: int) -> str:
     if fits:
         return max(fits, key=lambda delimiter: fits[delimiter])
     words = lines[-1].split()
-    return " " if len(words) > 1 and all(map(_NUMBER.fullmatch, words)) else ","
+    return " " if len(words) > 1 and all(map(NUMBER_LIKE.fullmatch, words)) else ","
 
 
-def _numeric_fields(rows: list[_Row], width: int, spelling: Spelling) -> frozenset[int]:
-    votes = [0] * width
-    for row in rows:
-        for index, cell in enumerate(row.cells[:width]):
-            if cell not in spelling.missing_numbers:
-                votes[index] += 1 if _NUMBER.fullmatch(cell) else -1
-    return frozenset(index for index, vote in enumerate(votes) if vote > 0)
+def _by_field(rows: list[_Row]) -> list[tuple[str, ...]]:
+    return list(zip_longest(*(row.cells for row in rows), fillvalue=""))
+
+
+def _numeric_fields(rows: list[_Row], missing: frozenset[str]) -> frozenset[int]:
+    def is_numeric(cells: tuple[str, ...]) -> bool:
+        numbers = set(filter(NUMBER_LIKE.fullmatch, set(cells) - missing))
+        return bool(numbers) and (
+            sum(1 if cell in numbers else -(cell not in missing) for cell in cells) > 0
+        )
+
+    return frozenset(at for at, cells in enumerate(_by_field(rows)) if is_numeric(cells))
 
 
 def _is_header(
-    row: _Row, below: list[_Row], numeric: frozenset[int], spelling: Spelling
+    row: _Row, below: list[_Row], numeric: frozenset[int], missing: frozenset[str]
 ) -> bool | None:
     """Whether a row names the columns, or None if it could as well be data."""
     cells = dict(enumerate(row.cells))
     above_numbers = [cells[i] for i in sorted(numeric & cells.keys())]
-    above_numbers = [cell for cell in above_numbers if cell not in spelling.missing_numbers]
-    numbers = [cell for cell in above_numbers if _NUMBER.fullmatch(cell)]
+    above_numbers = [cell for cell in above_numbers if cell not in missing]
+    numbers = [cell for cell in above_numbers if NUMBER_LIKE.fullmatch(cell)]
     # Years and positions are names as often as they are values.
     counts_up = all(cell.isascii() and cell.isdigit() for cell in numbers) and (
         list(map(int, numbers)) == sorted(set(map(int, numbers)))
@@ -102,19 +111,21 @@ def _is_header(
         whole = list(map(int, numbers)) if counts_up else []
         is_run = len(whole) > 3 and whole[-1] - whole[0] == len(whole) - 1
         return None if is_run else False
-    if not below and any(map(_NUMBER.fullmatch, row.cells)):
+    if not below and any(map(NUMBER_LIKE.fullmatch, row.cells)):
         return False
-    seen = {pair for each in below for pair in enumerate(each.cells)}
-    named = [pair for pair in cells.items() if pair[1]]
-    return 2 * sum(pair in seen for pair in named) < len(named)
+    pairs = zip(row.cells, _by_field(below), strict=False)
+    n_seen = sum(cell in values for cell, values in pairs if cell)
+    return 2 * n_seen < sum(map(bool, row.cells))
 
 
-def _find_start(rows: list[_Row], width: int, numeric: frozenset[int], spelling: Spelling) -> int:
+def _find_start(
+    rows: list[_Row], width: int, numeric: frozenset[int], missing: frozenset[str]
+) -> int:
     """Return the index of the header or of the first data row, below any titles."""
-    used = {i for row in rows[len(rows) // 2 :] for i, cell in enumerate(row.cells) if cell}
+    used = {at for at, cells in enumerate(_by_field(rows[len(rows) // 2 :])) if any(cells)}
 
     def is_header(index: int) -> bool | None:
-        return _is_header(rows[index], rows[index + 1 :], numeric, spelling)
+        return _is_header(rows[index], rows[index + 1 :], numeric, missing)
 
     def n_filled(row: _Row) -> int:  # An index column has no name.
         return 1 + sum(map(bool, row.cells[1:]))
@@ -146,9 +157,8 @@ def _header_names(path: Path, row: _Row, width: int) -> list[str]:
     return names[:width] if not any(names[width:]) else names
 
 
-def find_layout(path: Path, options: Options) -> Layout:
-    encoding = options.encoding or find_encoding(path)
-    n_skipped, lines, size = options.skip_rows or 0, [], 0
+def _first_lines(path: Path, encoding: str, n_skipped: int) -> list[str]:
+    lines, size = [], 0
     with open_text(path, encoding) as text:
         for line in text:
             lines.append(line.removeprefix("\ufeff"))
@@ -156,50 +166,112 @@ def find_layout(path: Path, options: Options) -> Layout:
             n_lines = len(lines) - n_skipped
             if n_lines >= _SAMPLE_LINES or (size > _SAMPLE_CHARACTERS and n_lines > 8):
                 break
-    if not _split(lines, ",", n_skipped):
+    return lines
+
+
+def _first_rows(
+    path: Path, lines: list[str], options: ReadOptions, like: Schema | None
+) -> tuple[str, list[_Row]]:
+    """Return the delimiter, and the rows of the first lines."""
+    n_skipped = options.skip_rows or 0
+    if is_blank(lines[n_skipped:]):
         raise ValueError(f"{path} is empty.")
     stated = re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE)
     n_skipped = max(n_skipped, 1) if stated else n_skipped
     delimiter = options.delimiter or (stated[1] if stated else _choose_delimiter(lines, n_skipped))
+    is_one_column = like and like.feature_names == [lines[n_skipped:][0].strip('"\n')]
+    if like and is_one_column and like.notation.decimal == "," and not options.delimiter:
+        delimiter = ";"  # Its commas are decimal marks.
     rows = _split(lines, delimiter, n_skipped)
     if not rows:
         raise ValueError(f"{path} is empty.")
-    width, _ = _usual_width(rows)
-    if width > MAX_COLUMNS:
+    if (width := _usual_width(rows)[0]) > MAX_COLUMNS:
         raise ValueError(
             f"{path} has {width:,} columns; the limit is {MAX_COLUMNS:,}. LIBSVM has none."
         )
-    spelling = Spelling.of(options)
-    lower = rows[len(rows) // 2 :] if len(rows) > 1 else []
-    numeric = _numeric_fields(lower, width, spelling)
-    start = 0 if options.skip_rows is not None else _find_start(rows, width, numeric, spelling)
-    first, below = rows[start], rows[start + 1 :]
-    has_header = options.header
+    return delimiter, rows
+
+
+def _find_header(
+    path: Path,
+    rows: list[_Row],
+    numeric: frozenset[int],
+    parser: TextParser,
+    options: ReadOptions,
+    like: Schema | None,
+) -> tuple[int, bool]:
+    """Return the index of the table's first row, and whether that names the columns."""
+    if like and like.feature_names and options.header is not False:
+        wanted = [name for at, name in enumerate(like.feature_names) if at not in like.left_out]
+        for index, row in enumerate(rows[: _MOST_TITLE_ROWS if options.skip_rows is None else 1]):
+            if len(row.cells) >= len(wanted) and None not in match_names(wanted, row.cells):
+                is_title = len(row.cells) == 1 < _usual_width(rows)[0]
+                if not (is_title or all(map(NUMBER_LIKE.fullmatch, wanted))):
+                    return index, True
+    start, has_header = 0, options.header
+    if options.skip_rows is None:
+        start = _find_start(rows, _usual_width(rows)[0], numeric, parser.missing)
     if has_header is None:
-        has_header = _is_header(first, below, numeric, spelling)
+        has_header = _is_header(rows[start], rows[start + 1 :], numeric, parser.missing)
     if has_header is None:
+        shown = str(parser.given.delimiter).join(rows[start].cells)[:60]
         raise ValueError(
-            f"{path}, line {first.line}: {delimiter.join(first.cells)[:60]!r} could be column "
-            "names or data; set --header or --no-header."
+            f"{path}, line {rows[start].line}: {shown!r} could be column names or data; set "
+            "--header or --no-header."
         )
+    return start, has_header
+
+
+def find_layout(
+    path: Path, options: ReadOptions, like: Schema | None, keeps_empty_rows: bool
+) -> Layout:
+    model = like.notation if like else Notation()
+    encoding = options.encoding or find_encoding(path, model.encoding)
+    lines = _first_lines(path, encoding, options.skip_rows or 0)
+    delimiter, rows = _first_rows(path, lines, options, like)
+    parser = TextParser(replace(options.notation, delimiter=delimiter), model)
+    notes, width = parser.notes, _usual_width(rows)[0]
+    numeric = _numeric_fields(rows[len(rows) // 2 :] if len(rows) > 1 else [], parser.missing)
+    start, has_header = _find_header(path, rows, numeric, parser, options, like)
+    first, data = rows[start], rows[start + has_header :]
     names = _header_names(path, first, width) if has_header else [f"f{i}" for i in range(width)]
-    notes = []
+    samples = [set(cells) - {""} for cells in _by_field(data)]
+    samples += [set()] * (len(names) - len(samples))
     if start:
         notes.append(f"{path}: the table starts on line {first.line}; the text above is skipped.")
-    if not has_header and options.header is None:
+    if not has_header and options.header is None and (like or options.format != "csv"):
         notes.append(f"{path}: line {first.line} is read as data, since it has no column names.")
-    filled = {index for row in below for index, cell in enumerate(row.cells) if cell}
     notes += [
-        f"{path}: column {index + 1} has no name, and is left out."
-        for index, name in enumerate(names)
-        if not name and index in filled
+        f"{path}: column {at + 1} has no name, and is left out."
+        for at, name in enumerate(names)
+        if not name and samples[at]
     ]
-    data = below if has_header else rows[start:]
-    numbers = {row.cells[i] for row in data for i in numeric if i < len(row.cells)}
-    mark = options.decimal or find_decimal_mark(numbers) or ("." if delimiter == "," else None)
-    spelling = Spelling.of(options, mark, points_may_group=delimiter == ";")
+    shown = find_decimal_mark(set().union(*(samples[at] for at in numeric if at < len(samples))))
+    parser.seen = Notation(decimal=options.decimal or shown)
     n_skipped = first.last_line if has_header else first.line - 1
-    if has_header and below and not "".join(below[0].cells).strip("-–="):
-        n_skipped = below[0].last_line
-        notes.append(f"{path}: line {n_skipped} has only dashes, and is skipped.")
-    return Layout(encoding, delimiter, n_skipped, names, has_header, numeric, spelling, notes)
+    if keeps_empty_rows and not has_header and not start and width > 1:
+        while n_skipped > (options.skip_rows or 0) and not lines[n_skipped - 1].strip(
+            delimiter + "\n"
+        ):
+            n_skipped -= 1
+    if has_header and data and not "".join(data[0].cells).strip("-–="):
+        if keeps_empty_rows and len(names) > 1:
+            raise ValueError(
+                f"{path}, line {data[0].line} has only dashes, which could be units or missing "
+                "values. Delete the line, or empty its fields."
+            )
+        if not keeps_empty_rows:
+            n_skipped = data[0].last_line
+            notes.append(f"{path}: line {n_skipped} has only dashes, and is skipped.")
+    is_double_spaced = len(rows) > 2 and all(b.line > a.last_line + 1 for a, b in pairwise(rows))
+    return Layout(
+        encoding,
+        delimiter,
+        n_skipped,
+        names,
+        has_header,
+        samples,
+        numeric,
+        is_double_spaced,
+        parser,
+    )

@@ -1,6 +1,6 @@
 """Reads `label[:weight] [qid:N] index:value ...` lines. Index i is column i, as in XGBoost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from gpuboost.data.files.cells import first_misfit
-from gpuboost.data.files.options import Options
-from gpuboost.data.files.rows import Rows, Span
+from gpuboost.data.files.options import ReadOptions
+from gpuboost.data.files.rows import Lines, Span
 from gpuboost.data.files.sources import find_encoding, open_text
 
 CHUNK_CHARACTERS = 8 << 20
@@ -19,12 +18,14 @@ MAX_INDEX = 2**31 - 2
 
 
 @dataclass(frozen=True)
-class SparseRows(Rows):
+class SparseRows:
+    data: sparse.csr_matrix
+    lines: Lines
     info: dict[str, np.ndarray]  # label, and weight and qid if the lines have them.
 
 
 def batches(
-    paths: Sequence[Path], options: Options, n_features: int | None = None
+    paths: Sequence[Path], options: ReadOptions, n_features: int | None = None
 ) -> Iterator[SparseRows]:
     """Yield rows that are `n_features` wide, or else as wide as their last entry."""
     is_empty = True
@@ -41,19 +42,19 @@ def batches(
         raise ValueError(f"{paths[0]} has no rows of data.")
 
 
-def read(paths: Sequence[Path], options: Options, n_features: int | None = None) -> SparseRows:
+def read(paths: Sequence[Path], options: ReadOptions, n_features: int | None = None) -> SparseRows:
     parts = list(batches(paths, options, n_features))
     width = max(part.data.shape[1] for part in parts)
     for part in parts:
         part.data.resize((part.data.shape[0], width))
         if ("qid" in part.info) != ("qid" in parts[0].info):
-            raise ValueError(f"{part.locate(0)}: either every line has a qid, or none.")
+            raise ValueError(f"{part.lines.locate(0)}: either every line has a qid, or none.")
     info = {
         name: np.concatenate([part.info.get(name, np.ones(part.data.shape[0])) for part in parts])
         for name in {name for part in parts for name in part.info}
     }
     matrix = sparse.vstack([part.data for part in parts], "csr")
-    return SparseRows(matrix, [part.spans[0] for part in parts], info)
+    return SparseRows(matrix, Lines([part.lines.spans[0] for part in parts]), info)
 
 
 def _parse(
@@ -79,7 +80,7 @@ def _parse(
         try:
             return values.cast(kind).to_numpy(zero_copy_only=False, writable=True)
         except pa.ArrowInvalid:
-            raise refuse(chosen[first_misfit(values, lambda v: v.cast(kind))], problem) from None
+            raise refuse(chosen[_first_misfit(values, lambda v: v.cast(kind))], problem) from None
 
     heads = starts[:-1]
     info = {"label": numbers(heads, 0, pa.float64(), "is not a label")}
@@ -114,4 +115,17 @@ def _parse(
         raise ValueError(f"{span.locate(row)} has an index twice.")
     if n_features is not None:  # Columns past the model's were empty in training, and so unused.
         matrix.resize((len(heads), n_features))
-    return SparseRows(matrix, [span], info)
+    return SparseRows(matrix, Lines([span]), info)
+
+
+def _first_misfit(values: pa.Array, convert: Callable[[pa.Array], object]) -> int:
+    """Return the index of the first value that `convert` refuses, by bisection."""
+    start, stop = 0, len(values)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        try:
+            convert(values[start:middle])
+            start = middle
+        except pa.ArrowInvalid:
+            stop = middle
+    return start

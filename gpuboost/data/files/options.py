@@ -3,9 +3,11 @@
 import codecs
 from dataclasses import dataclass
 
+from gpuboost.data.notation import Notation
+
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """None means that the file decides."""
 
     format: str | None = None
@@ -31,3 +33,9 @@ class Options:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             raise ValueError(f"encoding {self.encoding!r} is not one that Python knows.") from None
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(
+            self.na_values or (), self.decimal, encoding=self.encoding, date_format=self.date_format
+        )

@@ -9,29 +9,34 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpuboost.data.files.cells import Column, Kind, mark_missing
-from gpuboost.data.files.options import Options
-from gpuboost.data.files.rows import Rows, Span
+from gpuboost.data.files.rows import Span
 from gpuboost.data.files.sources import open_bytes
+from gpuboost.data.text import TextParser
 
-BATCH_CELLS = 1 << 22
+BATCH_CELLS = 1 << 23
 
 
 class ParquetFile:
-    has_header = True
+    """`partition` holds the columns that the names of its folders give."""
 
-    def __init__(self, path: Path, options: Options, partition: dict[str, Any]) -> None:
-        self.path, self.markers = path, options.na_values or ()
+    has_header = is_typed = True
+
+    def __init__(
+        self, path: Path, parser: TextParser, partition: dict[str, Any], batch_rows: int | None
+    ) -> None:
+        self.path = path
+        self.parser = parser
+        self.batch_rows = batch_rows
         with self._open() as file:
             schema = file.schema_arrow
+        # pandas stores its index as columns, and one without a name under a name of its own.
         index = (schema.pandas_metadata or {}).get("index_columns", [])
-        # pandas stores an index without a name under one of its own.
+        self.index = [name for name in schema.names if name in index]
+        self.partition = {key: value for key, value in partition.items() if key not in schema.names}
         self.names = [
-            "" if name in index and name.startswith("__index_level_") else name
-            for name in schema.names
+            "" if name in self.index and name.startswith("__index_level_") else name
+            for name in (*schema.names, *self.partition)
         ]
-        self.partition = {key: value for key, value in partition.items() if key not in self.names}
-        self.names += self.partition
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
@@ -44,23 +49,22 @@ class ParquetFile:
         except pa.ArrowException as error:
             raise ValueError(f"{self.path} cannot be read as Parquet: {error}") from None
 
-    def batches(self, columns: Sequence[Column], fields: Sequence[int]) -> Iterator[Rows]:
-        names, row = [self.names[field] for field in fields], 1
+    def looks_numeric(self, position: int) -> bool:
+        return False
+
+    def may_hold_classes(self, position: int) -> bool:
+        return False
+
+    def batches(
+        self, positions: Sequence[int], as_numbers: Sequence[bool]
+    ) -> Iterator[tuple[list[pa.Array], Span]]:
+        names, row = [self.names[position] for position in positions], 1
+        stored = [name for name in dict.fromkeys(names) if name not in self.partition]
+        n_rows = self.batch_rows or max(BATCH_CELLS // len(names), 1024)
         with self._open() as file:
-            stored = [name for name in dict.fromkeys(names) if name not in self.partition]
-            for batch in file.iter_batches(max(BATCH_CELLS // len(names), 1024), columns=stored):
+            for batch in file.iter_batches(n_rows, columns=stored):
                 cells = {key: pa.repeat(value, len(batch)) for key, value in self.partition.items()}
                 cells |= {name: batch[name] for name in stored}
-                arrays = [
-                    _convert(mark_missing(cells[name], self.markers), column)
-                    for name, column in zip(names, columns, strict=True)
-                ]
-                span = Span(self.path, range(row, row + batch.num_rows), "row")
-                row += batch.num_rows
-                yield Rows(pa.table(arrays, [column.name for column in columns]), [span])
-
-
-def _convert(array: pa.Array, column: Column) -> pa.Array:
-    """Categories are text wherever they come from, so that a model reads either format."""
-    is_category = column.kind is Kind.TEXT
-    return array.cast(pa.string()).dictionary_encode() if is_category else array
+                span = Span(self.path, range(row, row + len(batch)), "row")
+                row += len(batch)
+                yield [cells[name] for name in names], span

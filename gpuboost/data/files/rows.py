@@ -8,7 +8,6 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,9 +25,13 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Rows:
-    data: Any  # An Arrow table, or from LIBSVM a CSR matrix.
+class Lines:
+    """Where each row of a table came from."""
+
     spans: list[Span]
+
+    def __len__(self) -> int:
+        return sum(len(span.lines) for span in self.spans)
 
     def locate(self, row: int) -> str:
         for span in self.spans:
@@ -43,17 +46,22 @@ def loosely(name: str) -> str:
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def match_columns(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
     """Return where each wanted name is in `names`, or else its one near spelling."""
     exact = {name: index for index, name in enumerate(names) if name}
+    if exact.keys() >= set(wanted):
+        return [exact[name] for name in wanted]
     near: dict[str, int | None] = {}
     for name in exact.keys() - set(wanted):
         near[loosely(name)] = None if loosely(name) in near else exact[name]
-    return [exact[name] if name in exact else near.pop(loosely(name), None) for name in wanted]
+    found = {
+        name: near.pop(loosely(name), None) for name in dict.fromkeys(wanted) if name not in exact
+    }
+    return [exact.get(name, found.get(name)) for name in wanted]
 
 
 def find_columns(wanted: Sequence[str], names: Sequence[str], path: Path) -> list[int]:
-    found = match_columns(wanted, names)
+    found = match_names(wanted, names)
     if None in found:
         name, names = wanted[found.index(None)], list(filter(None, names))
         nearest = difflib.get_close_matches(name, set(names) - set(wanted), n=1)

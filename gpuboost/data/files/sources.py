@@ -1,6 +1,7 @@
 """Finds the files that a path or glob names, and opens them whatever their compression."""
 
 import bz2
+import codecs
 import glob
 import gzip
 import io
@@ -17,10 +18,12 @@ from typing import IO, Any
 import pyarrow as pa
 from charset_normalizer import from_bytes
 
+from gpuboost.errors import MissingFileError
+from gpuboost.files import naming_errors
+
 Pattern = str | os.PathLike[str]
 
 _PARQUET = (".parquet", ".parq", ".pq")
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _ENCODING_SAMPLE_BYTES = 1 << 18
 _LIBSVM_LINE = re.compile(
     rb"[-+.\deE]+(:[-+.\deE]+)?(\s+qid:\d+)?(\s+\d+:[-+.\w]+)+\s*(#.*)?", re.ASCII
@@ -41,15 +44,19 @@ class Files(list[Path]):
         self.partitions: dict[Path, dict[str, Any]] = {}  # Columns from folders named key=value.
 
     def add_folder(self, folder: Path) -> None:
-        from gpuboost.data.stream import ParquetIter
+        import pyarrow.dataset as ds
 
         try:
-            found = {Path(path): keys for path, keys in ParquetIter(folder, None).files}
-        except (ValueError, FileNotFoundError):
+            parts = list(ds.dataset(os.path.abspath(folder), partitioning="hive").get_fragments())
+        except pa.ArrowException:
+            parts = []
+        if not parts:
             raise ValueError(
                 f"{folder} is not a folder of whole Parquet files; name other files with a glob "
                 f"such as '{folder / '*.csv'}'."
-            ) from None
+            )
+        keyed = {part.path: ds.get_partition_keys(part.partition_expression) for part in parts}
+        found = {Path(name): keyed[name] for name in sorted(keyed)}
         self.extend(found)
         self.partitions |= found
         self.sources.append(folder)
@@ -60,19 +67,30 @@ def expand(patterns: Pattern | Sequence[Pattern]) -> Files:
     files = Files()
     for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
         path = Path(pattern).expanduser()
-        if path.is_dir():
-            files.add_folder(path)
-            continue
-        if path.exists() and not path.is_file():
+        if path.exists() and not (path.is_file() or path.is_dir()):
             raise ValueError(f"{path} is a pipe or a device; save its rows to a file first.")
-        # A name with brackets in it is no glob.
-        names = [str(path)] if path.exists() else sorted(glob.glob(str(path), recursive=True))
-        found = [Path(name) for name in names if os.path.isfile(name)]
+        found = [path] if path.exists() else _matches(path)  # A name with brackets is no glob.
         if not found:
-            raise FileNotFoundError(f"{os.fspath(pattern)} matches no file.")
-        files.extend(found)
-        files.sources += found
+            raise MissingFileError(f"{os.fspath(pattern)} matches no file.")
+        for each in found:
+            if each.is_dir():
+                files.add_folder(each)
+            else:
+                files.append(each)
+                files.sources.append(each)
     return files
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Return a glob's files, and its folders of Parquet files in place of what it finds in them."""
+    found = [Path(name) for name in sorted(set(glob.glob(str(pattern), recursive=True)))]
+    folders = {
+        path
+        for path in found
+        if path.is_dir() and any(each.suffix.lower() in _PARQUET for each in path.rglob("*"))
+    }
+    kept = [path for path in found if path.is_file() or path in folders]
+    return [path for path in kept if folders.isdisjoint(path.parents)]
 
 
 def _open_zip(path: Path) -> IO[bytes]:
@@ -106,22 +124,29 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
             yield stream
     except (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
         if getattr(error, "errno", None):
-            raise
+            with naming_errors(path):
+                raise
         raise ValueError(f"{path} is damaged or cut short: {error}") from None
 
 
-def find_encoding(path: Path) -> str:
-    """Return the encoding that charset-normalizer gives the first text outside ASCII."""
+def find_encoding(path: Path, expected: str | None = None) -> str:
+    """Return the encoding that charset-normalizer gives the first text outside ASCII.
+
+    An `expected` one takes the place of Windows-1252, but yields to Unicode.
+    """
+    names = [
+        codecs.lookup(name).name for name in ("utf-8", "utf-16", expected or "cp1252", "cp1252")
+    ]
     with open_bytes(path) as stream:
         while (sample := stream.read(_ENCODING_SAMPLE_BYTES)) and sample.isascii():
             pass
         while sample[-1:] > b"\x7f" and (rest := stream.read(2)):  # End on a whole character.
             sample += rest
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10)
+    matches = from_bytes(sample, cp_isolation=names, threshold=10)
     if not matches:
         raise ValueError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; set --encoding.")
     # The library ranks by likeness to prose, and would read some valid UTF-8 as Windows-1252.
-    return min((match.encoding for match in matches), key=_ENCODINGS.index)
+    return min((codecs.lookup(match.encoding).name for match in matches), key=names.index)
 
 
 @contextmanager

@@ -1,112 +1,180 @@
 """One table, held in one or several CSV or Parquet files."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gpuboost.data.files.cells import Column, Kind, find_respelling
+from gpuboost.data.columns import Column
+from gpuboost.data.files.cells import Field, ReadAs, convert, is_text
 from gpuboost.data.files.delimited import DelimitedFile
-from gpuboost.data.files.options import Options
+from gpuboost.data.files.options import ReadOptions
 from gpuboost.data.files.parquet import ParquetFile
-from gpuboost.data.files.rows import Rows, find_columns
+from gpuboost.data.files.rows import Lines, Span, find_columns
 from gpuboost.data.files.sources import Files, find_format
+from gpuboost.data.notation import Notation
+from gpuboost.data.schema import Schema
+from gpuboost.data.text import TextKind, TextParser
+
+TableFile = DelimitedFile | ParquetFile
+
+
+class Block(NamedTuple):
+    """Rows of a table: a `Column` for each field, or an Arrow array for one read verbatim."""
+
+    columns: list[Any]
+    lines: Lines
+
+
+class _Piece(NamedTuple):
+    """The cells of one column in one batch."""
+
+    cells: Any
+    file: TableFile
+    span: Span
 
 
 class TableFiles:
     """The first file gives the columns; the others are matched to it by name.
 
-    `notes` collects, for the user, whatever was skipped or assumed.
+    Files are read as those of the model with schema `like` were, unless they show otherwise. With
+    `keeps_empty_rows`, a row of bare separators is a row of missing values.
     """
 
-    def __init__(self, paths: Files, options: Options) -> None:
-        self.paths, self.options = paths, options
-        self.notes: list[str] = []
-        self.first = self._open(paths[0])
-        self.has_header = self.first.has_header
+    def __init__(
+        self,
+        paths: Files,
+        options: ReadOptions,
+        like: Schema | None = None,
+        keeps_empty_rows: bool = False,
+        batch_rows: int | None = None,
+    ) -> None:
+        self.paths = paths
+        self.options = options
+        self._like = like
+        self._keeps_empty_rows = keeps_empty_rows
+        self._batch_rows = batch_rows
+        self._parsers: dict[Path, TextParser] = {}
+        self.first = self.open(paths[0])
 
     @property
     def names(self) -> list[str]:
         return [name for name in self.first.names if name]
 
-    def name_columns(self, names: Sequence[str]) -> None:
-        """Give names to the columns of files without a header."""
-        self.first.names = list(names)
+    @property
+    def notes(self) -> list[str]:
+        """Whatever has been skipped or assumed so far, for the user."""
+        return list(dict.fromkeys(note for each in self._parsers.values() for note in each.notes))
 
-    def _open(self, path: Path) -> DelimitedFile | ParquetFile:
+    @property
+    def notation(self) -> Notation:
+        """How the files that have been read are written. Where they differ, the first counts."""
+        return reduce(or_, [parser.notation for parser in reversed(self._parsers.values())])
+
+    def features(self, apart: Sequence[str]) -> list[str]:
+        """Return the columns that are neither set `apart` nor the index of a pandas frame."""
+        index = [name for name in self.names if name in self.first.index and name not in apart]
+        self.first.parser.notes += [
+            f"Column {name!r} is a pandas index, and is left out." for name in index
+        ]
+        skipped = {*apart, *index}
+        return [name for name in self.names if name not in skipped]
+
+    def find(self, given: str) -> str:
+        """Return the column that a user means by a name, or by a position from 0 or from -1."""
+        names = self.first.names
+        if given not in names and given.removeprefix("-").isdecimal():
+            if not -len(names) <= int(given) < len(names) or not names[int(given)]:
+                raise ValueError(f"{self.paths[0]} has no column at position {given}.")
+            return names[int(given)]
+        return names[find_columns([given], names, self.paths[0])[0]]
+
+    def open(self, path: Path) -> TableFile:
+        file: TableFile
         if (self.options.format or find_format(path)) == "parquet":
-            return ParquetFile(path, self.options, self.paths.partitions.get(path, {}))
-        return DelimitedFile(path, self.options, self.notes)
+            parser = TextParser(self.options.notation, self._like.notation if self._like else None)
+            file = ParquetFile(path, parser, self.paths.partitions.get(path, {}), self._batch_rows)
+        else:
+            file = DelimitedFile(path, self.options, self._like, self._keeps_empty_rows)
+        self._parsers[path] = file.parser
+        return file
 
-    def _parts(self, columns: Sequence[Column]) -> Iterator[Rows]:
-        is_empty = True
-        for position, path in enumerate(self.paths):
-            file = self._open(path) if position else self.first
+    def _pieces(self, fields: Sequence[Field]) -> Iterator[list[_Piece]]:
+        names, is_empty = [field.name for field in fields], True
+        as_numbers = [
+            field.read_as is ReadAs.NUMBER
+            or (field.read_as is ReadAs.ANY and self.first.looks_numeric(position))
+            for field, position in zip(
+                fields, find_columns(names, self.first.names, self.paths[0]), strict=True
+            )
+        ]
+        for index, path in enumerate(self.paths):
+            file = self.open(path) if index else self.first
             if not file.has_header and len(file.names) == len(self.first.names):
                 file.names = self.first.names
-            fields = find_columns([column.name for column in columns], file.names, path)
-            for rows in file.batches(columns, fields):
+            for cells, span in file.batches(find_columns(names, file.names, path), as_numbers):
                 is_empty = False
-                yield rows
+                yield [_Piece(each, file, span) for each in cells]
         if is_empty:
             raise ValueError(f"{self.paths[0]} has no rows of data.")
 
-    def batches(self, columns: Sequence[Column]) -> Iterator[Rows]:
-        """Yield the given columns in file order, a bounded number of rows at a time."""
-        for rows in self._parts(columns):
-            arrays = [_whole(array) for array in rows.data.columns]
-            yield Rows(pa.table(arrays, rows.data.column_names), rows.spans)
+    def batches(self, fields: Sequence[Field]) -> Iterator[Block]:
+        """Yield the fields in file order, a bounded number of rows at a time."""
+        for pieces in self._pieces(fields):
+            yield _block(fields, [[piece] for piece in pieces])
 
-    def read(self, columns: Sequence[Column]) -> Rows:
-        parts = list(self._parts(columns))
-        places, arrays = Rows(None, [rows.spans[0] for rows in parts]), []
-        for index, column in enumerate(columns):
-            array = _whole(_join([rows.data[index] for rows in parts], parts, column))
-            is_text = isinstance(array, pa.DictionaryArray) and column.kind is Kind.TEXT
-            if is_text and column.is_inferred:
-                array = column.settle(array, places.locate)
-            if is_text and column.kind is Kind.TEXT:
-                self._note_respelling(column.name, array, places)
-            arrays.append(array)
-        return Rows(pa.table(arrays, [column.name for column in columns]), places.spans)
-
-    def _note_respelling(self, name: str, array: pa.DictionaryArray, places: Rows) -> None:
-        pair = find_respelling(array.dictionary) or ()
-        rows = sorted(pc.index(array.indices, code).as_py() for code in pair)
-        if rows:
-            self.notes.append(
-                f"{places.locate(rows[1])}, column {name!r}: {array[rows[1]].as_py()!r} and "
-                f"{array[rows[0]].as_py()!r} are read as two categories."
-            )
+    def read(self, fields: Sequence[Field]) -> Block:
+        """Return the fields whole, so that every row has a say in a column's type."""
+        return _block(fields, [list(each) for each in zip(*self._pieces(fields), strict=True)])
 
 
-def _join(pieces: list[pa.ChunkedArray], parts: list[Rows], column: Column) -> pa.ChunkedArray:
-    if len({piece.type for piece in pieces} - {pa.null()}) > 1:  # The files' types differ.
-        pieces = [
-            piece.cast(piece.type.value_type) if pa.types.is_dictionary(piece.type) else piece
-            for piece in pieces
-        ]
-    tables = [pa.table([piece], ["values"]) for piece in pieces]
-    try:
-        return pa.concat_tables(tables, promote_options="permissive")[0]
-    except pa.ArrowException:
-        found = {
-            str(piece.type): rows.spans[0].path for piece, rows in zip(pieces, parts, strict=True)
-        }
-        types = " and ".join(f"{kind} in {path}" for kind, path in found.items())
-        raise ValueError(f"Column {column.name!r} holds {types}.") from None
+def _block(fields: Sequence[Field], by_field: list[list[_Piece]]) -> Block:
+    lines = Lines([piece.span for piece in by_field[0]])
+    by_field.reverse()  # Popping frees each column's cells once they are converted.
+    return Block([_join(by_field.pop(), field, lines) for field in fields], lines)
 
 
-def _whole(array: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """Give an empty column a type, and text its categories in sorted order."""
-    if pa.types.is_null(array.type):
-        return array.cast(pa.float64())
-    if not pa.types.is_dictionary(array.type) or not pa.types.is_string(array.type.value_type):
-        return array
-    if array.type.ordered:
-        return array
-    encoded = array.unify_dictionaries().combine_chunks()
-    ordered = encoded.dictionary.sort()
-    codes = pc.index_in(encoded.dictionary, ordered).take(encoded.indices)
-    return pa.DictionaryArray.from_arrays(codes, ordered)
+def _join(pieces: list[_Piece], field: Field, lines: Lines) -> Any:
+    arrays, file = [piece.cells for piece in pieces], pieces[0].file
+    types = {array.type for array in arrays if array.null_count < len(array)} or {arrays[0].type}
+    if len(types) > 1 and field.read_as is not ReadAs.VERBATIM:
+        typed = [array.type for array in arrays if array.type in types and not is_text(array)]
+        if typed and field.read_as not in (ReadAs.CATEGORY, ReadAs.KNOWN):
+            read_as = ReadAs.DATE if pa.types.is_temporal(typed[0]) else ReadAs.NUMBER
+            return _join_numbers(pieces, Field(field.name, read_as))
+    kind = types.pop() if len(types) == 1 else pa.string()
+    arrays = [
+        array.cast(kind) if array.null_count < len(array) else pa.nulls(len(array), kind)
+        for array in arrays
+    ]
+    cells = arrays[0] if len(arrays) == 1 else pa.chunked_array(arrays)
+    if field.read_as is ReadAs.VERBATIM:
+        return cells
+    if is_text(cells) and not file.is_typed and any(piece.file is not file for piece in pieces):
+        # Each file has its own decimal mark.
+        texts = cells.unique().drop_null().cast(pa.string()).to_pylist()
+        is_number = field.read_as is ReadAs.ANY and file.parser.classify(texts) is TextKind.NUMBER
+        if is_number or field.read_as is ReadAs.NUMBER:
+            return _join_numbers(pieces, Field(field.name, ReadAs.NUMBER))
+    return convert(cells, field, file.parser, lines.locate, file.is_typed)
+
+
+def _join_numbers(pieces: list[_Piece], field: Field) -> Column:
+    columns = [
+        convert(cells, field, file.parser, span.locate, file.is_typed)
+        for cells, file, span in pieces
+    ]
+    filled = {
+        column.time_kind: piece
+        for column, piece in zip(columns, pieces, strict=True)
+        if piece.cells.null_count < len(piece.cells)
+    }
+    if len(filled) > 1:
+        types = " and ".join(f"{each.cells.type} in {each.span.path}" for each in filled.values())
+        raise ValueError(f"Column {field.name!r} holds {types}.")
+    values = np.concatenate([column.as_numbers().values for column in columns])
+    return Column(values, "float", time_kind=next(iter(filled), None))
