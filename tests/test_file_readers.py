@@ -245,6 +245,24 @@ def test_nothing_is_skipped_or_assumed_in_silence(read, content, message):
         read(content)
 
 
+def test_a_row_of_totals_is_not_learnt_from(read):
+    with pytest.raises(ValueError, match="line 7 is a row of totals"):
+        read(CLEAN + ",Total,32203.375,3\n", "?label_column=late")
+    assert read(CLEAN + "30,Total,5,1\n", "?label_column=late")["town"][-1] == "Total"
+
+
+def test_a_long_column_of_times_reads_as_a_short_one(read, monkeypatch):
+    content = "at,y\n2024-02-01 10:30:00.25,1\nNA,1\n2024-02-02,1\n"
+    expected = read(content), read(content + "2024-02-01T03:00+02:00,1\n")
+    monkeypatch.setattr("gpuboost.data.files.cells._LONG_ROWS", 1)
+    assert (read(content), read(content + "2024-02-01T03:00+02:00,1\n")) == expected
+    assert expected[0]["at"] == [
+        datetime(2024, 2, 1, 10, 30, 0, 250_000),
+        None,
+        datetime(2024, 2, 2),
+    ]
+
+
 def test_too_many_columns_and_foreign_formats_are_refused(read):
     with pytest.raises(ValueError, match="100,001 columns; the limit is 100,000"):
         read("1," * 100_000 + "1\n")

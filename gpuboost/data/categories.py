@@ -21,6 +21,12 @@ def whole_number(text: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def _number_of(text: str) -> float | None:
+    if (whole := whole_number(text)) is not None:
+        return whole
+    return float(text) if _PLAIN_NUMBER.fullmatch(text) else None
+
+
 class CategoryIndex:
     """One feature's categories. A value that is none of them gets the code `new`."""
 
@@ -36,13 +42,9 @@ class CategoryIndex:
     @cached_property
     def by_number(self) -> dict[float, int | None]:
         """The codes of the categories that spell numbers; None where two spell the same."""
-        spelt = [
-            (float(text) if (whole := whole_number(text)) is None else whole, code)
-            for text, code in self._tidied.items()
-            if _PLAIN_NUMBER.fullmatch(text)
-        ]
+        spelt = [(_number_of(text), code) for text, code in self._tidied.items()]
         counts = Counter(number for number, _ in spelt)
-        return {number: code if counts[number] == 1 else None for number, code in spelt}
+        return {x: code if counts[x] == 1 else None for x, code in spelt if x is not None}
 
     @cached_property
     def _tidied(self) -> dict[str, int]:
@@ -54,14 +56,18 @@ class CategoryIndex:
         return [codes[value] if value in codes else self._respelt(value) for value in values]
 
     def _respelt(self, value: Any) -> float:
-        if not isinstance(value, str):
-            code = self.by_number.get(value) if self.is_text else None
-            return self.new if code is None else code
-        (text,) = tidy([value])
-        code = self._tidied.get(text) if self.is_text else None
-        if code is None and text in self._missing:
-            return np.nan
-        # Spreadsheets drop leading zeros, and pandas adds ".0" beside a missing value.
-        if code is None and (whole := whole_number(text)) is not None:
-            return self._respelt(whole)
+        """Spreadsheets drop zeros and write TRUE, and pandas adds ".0" beside a missing value."""
+        if isinstance(value, str):
+            (text,) = tidy([value])
+            if self.is_text and text in self._tidied:
+                return self._tidied[text]
+            if self.is_text and text.lower() in ("true", "false"):
+                spellings = text.lower(), text.title(), text.upper()
+                return next(
+                    (self._tidied[each] for each in spellings if each in self._tidied), self.new
+                )
+            if text in self._missing:
+                return np.nan
+            value = _number_of(text)
+        code = (self.by_number if self.is_text else self.codes).get(value)
         return self.new if code is None else code

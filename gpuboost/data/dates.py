@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
 
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 # What a reader would call a date, whether or not it can be converted.
 DATE_LIKE = re.compile(
-    rf"(?:\d{{1,4}}(?:/\d\d?/|-\d\d?-|\.\d\d?\.|\.?[-/ ]{_MONTH}[A-Za-z]*[.,]?[-/ ])"
-    rf"|{_MONTH}[A-Za-z]*\.? \d\d?,? )(?:\d\d|\d{{4}}|(?<=\d{{4}}.\d.)\d|(?<=\d{{4}}.\d\d.)\d)"
+    rf"(?:\d{{1,4}}(?:/\d\d?/|-\d\d?-|\.\d\d?\.|\.?[-/ ]{MONTH}[A-Za-z]*[.,]?[-/ ])"
+    rf"|{MONTH}[A-Za-z]*\.? \d\d?,? )(?:\d\d|\d{{4}}|(?<=\d{{4}}.\d.)\d|(?<=\d{{4}}.\d\d.)\d)"
     r"(?:,?[ T].*)?"
 )
 # The formats that need no option. None has a two-digit year, whose century would be a guess.
@@ -19,7 +19,7 @@ USUAL_FORMATS = (
     *("%d. %b %Y", "%d %b, %Y", "%b %d, %Y", "%b %d %Y", "%Y-%b-%d"),
 )
 
-_LONG_MONTH = re.compile(rf"({_MONTH})[A-Za-z]*(?:\.(?= ))?")
+_LONG_MONTH = re.compile(rf"({MONTH})[A-Za-z]*(?:\.(?= ))?")
 _WITH_CLOCK = re.compile(
     r"(.*?),?[ T](\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?i:([ap])m)? ?(?:UTC|GMT)?(Z|[-+][\d:]+)?"
 )

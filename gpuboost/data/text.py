@@ -12,7 +12,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from gpuboost.data.dates import DATE_LIKE, USUAL_FORMATS, read_dates
+from gpuboost.data.dates import DATE_LIKE, MONTH, USUAL_FORMATS, read_dates
 from gpuboost.data.notation import Notation
 
 # What a reader would call a number, whether or not it can be converted.
@@ -21,7 +21,7 @@ NUMBER_LIKE = re.compile(
     r"(?:[eE][-+]?\d+)?\s?[-%$€£¥)]?|[-+]?(?:inf|Inf|Infinity)"
 )
 _WITH_UNIT = re.compile(r"[-+]?\d[\d.,]* (?:[^\W\d_]|[°/]){1,4}")
-_MAY_HOLD_VALUES = re.compile(r"\d|true|false|inf", re.IGNORECASE)
+_MAY_HOLD_VALUES = re.compile(rf"(?im)^\W*(?:\d|true|false|inf|{MONTH}\S* \d)")
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACING = "'’ \xa0\u202f\u2009"  # These group digits whatever the decimal mark.
 _NUMERALS = {
@@ -100,7 +100,7 @@ class TextParser:
     def classify(self, texts: Texts, counts: np.ndarray | None = None) -> TextKind:
         """Return what most of a column holds, going by each text's rows if `counts` has them."""
         step = len(texts) // _VOTERS + 1
-        if not _MAY_HOLD_VALUES.search("".join(texts[::step])):
+        if not (self.given.date_format or _MAY_HOLD_VALUES.search("\n".join(texts[::step]))):
             return TextKind.CATEGORY
         cells = self._cells(texts[::step])
         present = [unicodedata.normalize("NFKC", cell) for cell in cells if cell]

@@ -44,6 +44,7 @@ class DelimitedFile:
         self.parser = layout.parser
         self._keeps_empty_rows = keeps_empty_rows
         self._n_empty = 0
+        self.totals_place = ""  # Set once it is read, if the last row says "Total" or the like.
 
     def looks_numeric(self, position: int) -> bool:
         return position in self.layout.numeric
@@ -60,10 +61,10 @@ class DelimitedFile:
         wanted = list(zip(positions, as_numbers, strict=True))
         numeric = {at for at, as_number in wanted if as_number}
         numeric -= {at for at, as_number in wanted if not as_number}
-        self._n_empty, last_row = 0, ""
+        self._n_empty = 0
         for cells, span in self._chunks(numeric):
             is_total = any(str(each[-1]).strip().lower() in _TOTALS for each in cells[:3])
-            last_row = span.locate(-1) if is_total else ""
+            self.totals_place = span.locate(-1) if is_total else ""
             yield (
                 [self._as_floats(cells[at]) if is_plain else cells[at] for at, is_plain in wanted],
                 span,
@@ -73,8 +74,10 @@ class DelimitedFile:
             self.parser.notes.append(
                 f"{self.path}: {self._n_empty:,} rows of empty fields are {fate}."
             )
-        if last_row:
-            self.parser.notes.append(f"{last_row} looks like a row of totals, but is read as data.")
+        if self.totals_place:
+            self.parser.notes.append(
+                f"{self.totals_place} looks like a row of totals, but is read as data."
+            )
 
     def _chunks(self, numeric: set[int]) -> Iterator[tuple[Cells, Span]]:
         with open_text(self.path, self.layout.encoding) as text:

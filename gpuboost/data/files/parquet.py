@@ -20,6 +20,7 @@ class ParquetFile:
     """`partition` holds the columns that the names of its folders give."""
 
     has_header = is_typed = True
+    totals_place = ""
 
     def __init__(
         self, path: Path, parser: TextParser, partition: dict[str, Any], batch_rows: int | None

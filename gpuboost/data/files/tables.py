@@ -129,7 +129,19 @@ class TableFiles:
 
     def read(self, fields: Sequence[Field]) -> Block:
         """Return the fields whole, so that every row has a say in a column's type."""
-        return _block(fields, [list(each) for each in zip(*self._pieces(fields), strict=True)])
+        block = _block(fields, [list(each) for each in zip(*self._pieces(fields), strict=True)])
+        if self.first.totals_place and not self._keeps_empty_rows:
+            n_rows = sum(len(s.lines) for s in block.lines.spans if s.path == self.first.path)
+            if any(_ends_in_its_sum(column, n_rows) for column in block.columns):
+                raise ValueError(f"{self.first.totals_place} is a row of totals; delete it.")
+        return block
+
+
+def _ends_in_its_sum(column: Any, n_rows: int) -> bool:
+    if not isinstance(column, Column) or column.categories is not None or n_rows < 3:
+        return False
+    above, last = column.values[: n_rows - 1], column.values[n_rows - 1]
+    return bool(last and np.isclose(np.nansum(above), last, rtol=1e-3, atol=0))
 
 
 def _block(fields: Sequence[Field], by_field: list[list[_Piece]]) -> Block:
