@@ -11,7 +11,9 @@ from gpuboost.objectives.links import sigmoid
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Params
 
-_LARGEST_DERIVATIVE = 15.0
+# These two are in units of the noise.
+_STEEPEST = 15.0
+_OVERSHOOT = 2.0  # Newton's method converges from this far, under each distribution.
 _LEAST_LIKELIHOOD = 1e-12
 _FARTHEST = 700.0  # Stands in for infinite noise; its exponential is finite.
 _LEAST_MASS = 1e-290  # A smaller probability has lost its digits.
@@ -74,8 +76,10 @@ def aft_loss(
     xp: Any, margin: Array, log_lower: Array, log_upper: Array, noise: Any, scale: float
 ) -> Array:
     low, _, mass = _interval(xp, margin, log_lower, log_upper, noise, scale)
-    density = noise.shape(xp, low)[0] / (scale * xp.exp(log_lower))
-    return -xp.log(xp.maximum(xp.where(log_lower == log_upper, density, mass), _LEAST_LIKELIHOOD))
+    is_known = log_lower == log_upper
+    likelihood = xp.where(is_known, noise.shape(xp, low)[0] / scale, mass)
+    # The floor is on the density of the log time, which is the same in any unit.
+    return xp.where(is_known, log_lower, 0.0) - xp.log(xp.maximum(likelihood, _LEAST_LIKELIHOOD))
 
 
 def _aft(
@@ -90,9 +94,21 @@ def _aft(
     is_point, is_above = mass < _LEAST_MASS, low > 0
     slope = xp.where(is_point, xp.where(is_above, low_slope, high_slope), slope)
     curvature = xp.where(is_point, xp.where(is_above, low_curvature, high_curvature), curvature)
-    gradient = xp.maximum(slope / scale, -_LARGEST_DERIVATIVE)
-    hessian = xp.maximum(curvature / (scale * scale), LEAST_HESSIAN)
-    return xp.minimum(gradient, _LARGEST_DERIVATIVE), xp.minimum(hessian, _LARGEST_DERIVATIVE)
+    # In a tail the loss is nearly straight, and its own curvature would throw a row far past its
+    # time. The floor ends a row's step near its bound; a slope that is cut off leads right to it.
+    distance = xp.maximum(low, 0.0) + xp.maximum(-high, 0.0)
+    steepness = xp.minimum(xp.abs(slope), _STEEPEST)
+    floored = xp.maximum(xp.minimum(curvature, _STEEPEST), steepness / (distance + _OVERSHOOT))
+    curvature = xp.where(steepness < _STEEPEST, floored, _STEEPEST / xp.maximum(distance, 1.0))
+    gradient = xp.where(slope < 0, -steepness, steepness) / scale
+    return gradient, xp.maximum(curvature / (scale * scale), LEAST_HESSIAN)
+
+
+def _typical_log_time(xp: Any, log_lower: Array, log_upper: Array, which: Array) -> Array:
+    """Output 0 is the mean of the bounds that are known, and output 1 whether any is."""
+    n_known = 2.0 - xp.where(xp.isinf(log_lower), 1.0, 0.0) - xp.where(xp.isinf(log_upper), 1.0, 0.0)
+    total = xp.where(xp.isinf(log_lower), 0.0, log_lower) + xp.where(xp.isinf(log_upper), 0.0, log_upper)
+    return xp.where(which == 0, total / xp.maximum(n_known, 1.0), xp.minimum(n_known, 1.0))
 
 
 def _log_time(xp: Any, time: Array) -> Array:
@@ -134,7 +150,9 @@ class AcceleratedFailureTime(LogLinked):
         targets.derive(read_bounds)
 
     def estimate_intercept(self, targets: Targets) -> np.ndarray:
-        return np.log([0.5])
+        args = *targets.derive(read_bounds), targets.per_output((0.0, 1.0))
+        total, share = targets.mean(targets.backend.map_rows(_typical_log_time, *args))
+        return np.array([total / (share or 1)])
 
     def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
         return aft_operands(self.params, targets)
