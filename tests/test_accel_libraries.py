@@ -51,6 +51,30 @@ MLFLOW = """
 """
 
 
+def test_mlflow_autolog(tmp_path, alone):
+    program = """
+    os.environ["MLFLOW_AUTOLOGGING_TESTING"] = "true"  # Raise what it would otherwise only log.
+    mlflow.xgboost.autolog()
+
+    def check(set_name, expected):
+        logged = mlflow.last_active_run()
+        assert logged.data.params["max_depth"] == "2", logged.data.params
+        client, run_id = mlflow.MlflowClient(), logged.info.run_id
+        assert len(client.get_metric_history(run_id, set_name + "-logloss")) >= 3
+        assert "feature_importance_weight.json" in [f.path for f in client.list_artifacts(run_id)]
+        assert logged.inputs.dataset_inputs
+        served = mlflow.pyfunc.load_model(mlflow.last_logged_model().model_uri)
+        np.testing.assert_allclose(served.predict(X), expected)
+
+    data, params = xgb.DMatrix(X, TWO), {"objective": "binary:logistic", "max_depth": 2}
+    booster = xgb.train(params, data, 3, evals=[(data, "test")], early_stopping_rounds=2)
+    check("test", booster.predict(data))
+    model = xgb.XGBClassifier(n_estimators=3, max_depth=2).fit(X, TWO, eval_set=[(X, TWO)])
+    check("validation_0", model.predict(X))
+    """
+    run(tmp_path, MLFLOW + program, interpreter=alone)
+
+
 def test_a_model_that_mlflow_logged_needs_only_xgboost(xgboost, tmp_path):
     log = """
     model = xgb.XGBRegressor(n_estimators=3).fit(X, Y)
