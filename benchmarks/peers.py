@@ -8,6 +8,7 @@ that are not installed are left out; the `peers` extra has LightGBM and CatBoost
 import argparse
 import json
 import time
+import warnings
 from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
@@ -162,6 +163,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="gpuboost's")
     parser.add_argument("--log", type=Path, help="add each run to this file, and show all of them")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "The argument .eval_set. is deprecated")  # In LightGBM 4.7.
     runs = []
     for run in measure(options):
         runs.append(run)

@@ -2,10 +2,12 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 import gpuboost as gb
-from benchmarks import accuracy, chart, check, features, interfaces, speed, timing, trees
+from benchmarks import accuracy, chart, check, features, interfaces, peers, speed, timing, trees
+from tests.support import low_cardinality
 
 TINY = ["--scale", "0", "--rounds", "1", "--repeats", "1", "--threads", "1", "--device", "cpu"]
 
@@ -82,3 +84,24 @@ def test_the_gpu_check_goes_on_past_failures_and_gathers_one_report(monkeypatch,
     machine["Commit"] = "def"
     run("--parts", "passes")
     assert list(statuses()) == ["passes"]
+
+
+def test_the_comparison_with_peers_shows_losses_too(xgboost, monkeypatch, tmp_path, capsys):
+    x, y = low_cardinality(200)
+    frame = pd.DataFrame(x[:, :3], columns=list("abc")).astype({"c": str})
+    frame.assign(y=y, split=["train"] * 150 + ["test"] * 50).to_parquet(tmp_path / "t.parquet")
+    entry = {"name": "t", "file": "t.parquet", "features": list("abc"), "categorical": ["c"]}
+    entry |= {"target": ["y"], "objective": "reg:squarederror", "metric": "rmse"}
+    (tmp_path / "manifest.json").write_text(json.dumps({"datasets": [entry]}))
+    log = tmp_path / "runs.jsonl"
+    unbeaten = {"table": "t", "library": "catboost", "setting": "default", "loss": 0.01}
+    log.write_text(json.dumps(unbeaten | {"cpu_seconds": 9}) + "\n")
+    libraries = ["--libraries", "gpuboost", "xgboost", "lightgbm"]
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path), *libraries, "--log", str(log)])
+    peers.main()
+    runs = [json.loads(line) for line in log.read_text().splitlines()]
+    assert len(runs) == 1 + 3 * 2 + 1 and all(run["loss"] < y.std() for run in runs)
+    shown = capsys.readouterr().out
+    assert "**0.01000** (9.0 s)" in shown
+    (tuned,) = (run["loss"] for run in runs if run["setting"] == "cv")
+    assert f"| CatBoost, default | {tuned / 0.01 - 1:+.1%} |" in shown
