@@ -31,7 +31,8 @@ def _pickle_booster(booster: Booster) -> State:
     if state["model"] is None:  # XGBoost cannot pickle an untrained booster.
         return state
     head = ubjson.dumps({"Config": json.loads(booster.save_config())})[:-1]
-    handle = bytearray().join([head, _MODEL_KEY, state["model"], b"}"])
+    # Unlike the state's copy, save_raw warns if XGBoost would predict differently.
+    handle = bytearray().join([head, _MODEL_KEY, booster.save_raw(), b"}"])
     return {"handle": handle, _OWN_PARAMS: state["params"]}
 
 
