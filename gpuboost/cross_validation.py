@@ -12,7 +12,7 @@ from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
 from gpuboost.boosting.evaluation import CustomMetric
 from gpuboost.boosting.trainer import CustomObjective
-from gpuboost.callback import EvalsLog, TrainingCallback
+from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.labels import decode_labels, find_classes, is_text, read_labels
 from gpuboost.data.matrix import DMatrix, matrix_for
 from gpuboost.data.splits import Split, SplitKeys, looks_forward
@@ -21,7 +21,7 @@ from gpuboost.folds import Fold, Folds, run_folds
 from gpuboost.model.averaging import average_models
 from gpuboost.objectives import objective_class
 from gpuboost.output import to_output
-from gpuboost.params import Given, read_params
+from gpuboost.params import DEFAULT_ROUNDS, Given, check_round_count, read_params
 from gpuboost.plan import DataSet, FitPlan
 
 
@@ -84,6 +84,14 @@ def make_models(params: Given, data: DMatrix, splits: Sequence[Split]) -> Folds:
     return Folds([Fold(lead.copy(), data, split) for split in splits])
 
 
+def train_folds(plan: FitPlan, model: Folds, **options: bool) -> tuple[Folds, EvalsLog]:
+    """`run_folds`, after which the models know the plan's classes."""
+    model, log = run_folds(plan, model, **options)
+    for fold in model.folds if plan.classes is not None else ():
+        fold.bst.model.classes = plan.classes
+    return model, log
+
+
 def out_of_fold(folds: Sequence[Fold], output_margin: bool = False) -> np.ndarray:
     """Return each row's mean prediction from the folds that held it out, or else NaN."""
     parts = [CPU.to_host(fold.bst.predict(fold.dtest, output_margin)) for fold in folds]
@@ -131,14 +139,14 @@ def _read_frame(plan: FitPlan, X: Any, label: Any, info: dict[str, Any]) -> tupl
 
 
 def _patience(plan: FitPlan) -> int | None:
-    given = [getattr(callback, "rounds", None) for callback in plan.callbacks]
+    given = [each.rounds for each in plan.callbacks if isinstance(each, EarlyStopping)]
     return min(filter(None, [plan.early_stopping_rounds, *given]), default=None)
 
 
 def cv(
     params: Given,
     dtrain: Any,
-    num_boost_round: int = 10,
+    num_boost_round: int = DEFAULT_ROUNDS,
     nfold: int = 3,
     stratified: bool = False,
     folds: Any = None,
@@ -189,6 +197,7 @@ def cv(
     full_output
         Return a `CVResult`, which adds out-of-fold predictions, and can predict and plot.
     """
+    check_round_count(params, num_boost_round)
     plan = FitPlan(
         params=read_params(params) | read_params({"eval_metric": metrics or None}),
         n_rounds=num_boost_round,
@@ -215,7 +224,7 @@ def cv(
         fold.dtrain, fold.dtest, own = fpreproc(fold.dtrain, fold.dtest, own)  # type: ignore[misc,assignment]
         fold.bst = Booster(own)
         fold.bst.set_param("eval_metric", metrics or None)
-    model, log = run_folds(plan, model, may_share=fpreproc is None, show_stdv=show_stdv)
+    model, log = train_folds(plan, model, may_share=fpreproc is None, show_stdv=show_stdv)
     history: Any = history_of(model, log, _patience(plan))
     if as_pandas and find_spec("pandas"):
         import pandas

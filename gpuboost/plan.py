@@ -17,7 +17,7 @@ from gpuboost.data.labels import encode_labels, read_labels
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.splits import NO_KEYS, Split, SplitKeys, hold_out, make_folds
 from gpuboost.model.model import Model
-from gpuboost.objectives import DEFAULT_OBJECTIVES, objective_class
+from gpuboost.objectives import DEFAULT_OBJECTIVES, complete_params, objective_class
 from gpuboost.params import Params
 from gpuboost.training import train
 
@@ -110,7 +110,9 @@ class FitPlan:
     @property
     def resolved(self) -> Params:
         """The parameters in force: the given ones, then those of `start`, then the defaults."""
-        return Booster(self.params, model_file=self.start).params
+        return complete_params(
+            ({} if self.start is None else self.start.model.params) | self.params
+        )
 
     # Classes.
 

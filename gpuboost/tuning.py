@@ -14,10 +14,10 @@ from gpuboost.backends import CPU
 from gpuboost.booster import Booster
 from gpuboost.callback import EvalsLog, TrainingCallback, guess_direction
 from gpuboost.config import get_config
-from gpuboost.cross_validation import average, make_models, out_of_fold
+from gpuboost.cross_validation import average, make_models, out_of_fold, train_folds
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.splits import looks_forward
-from gpuboost.folds import Folds, run_folds
+from gpuboost.folds import Folds
 from gpuboost.intervals import calibrate, suits_intervals
 from gpuboost.output import by_row
 from gpuboost.params import read_params
@@ -69,7 +69,10 @@ class Tuned:
 
 def _expand(grid: Grid) -> list[dict[str, Any]]:
     settings = []
-    for table in [grid] if isinstance(grid, Mapping) else grid:
+    tables = list(grid) if isinstance(grid, list | tuple) else [grid]
+    for table in tables:
+        if not isinstance(table, Mapping):
+            raise ValueError(f"param_grid must be a dict of lists, or a list of them: {grid!r}.")
         for name, values in table.items():
             if isinstance(values, str | Mapping) or not np.iterable(values) or not len(values):
                 raise ValueError(f"param_grid needs a list of values for {name}, not {values!r}.")
@@ -162,7 +165,7 @@ class _Search:
             return Trial(setting, "out of time")
         best_score = self.trials[self.best].score if self.trials else None
         referee = _Referee(plan, best_score, self.deadline)
-        model, log = run_folds(
+        model, log = train_folds(
             replace(plan, callbacks=[*plan.callbacks, referee], verbose=False),
             make_models(plan.params, self.data, self.splits),
             scores_training=False,

@@ -1,6 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import KFold, TimeSeriesSplit
 
 import gpuboost as gb
 from tests.support import assert_same_trees, fit, low_cardinality
@@ -115,3 +116,66 @@ def test_queries_stay_whole():
 def test_bad_folds_are_refused(options):
     with pytest.raises(ValueError, match="fold"):
         gb.cv(PARAMS, gb.DMatrix(X, Y), **options)
+
+
+def test_on_continuous_features_folds_are_separate_fits_on_the_shared_bins():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 4))
+    y = x[:, 0] * x[:, 1] + np.sin(3 * x[:, 2]) + rng.normal(size=3000) / 2
+    splits, bins = list(KFold(3).split(x)), gb.QuantileDMatrix(x, y)
+    result = gb.cv(PARAMS, gb.DMatrix(x, y), 15, folds=splits, full_output=True)
+    errors = []
+    for (train, test), model in zip(splits, result.models, strict=True):
+        alone = gb.train(PARAMS, gb.QuantileDMatrix(x[train], y[train], ref=bins), 15)
+        assert_same_trees(model, alone)
+        errors.append(fit(x[train], y[train], PARAMS, 15).score(gb.DMatrix(x[test], y[test])))
+    # A fold's own bins have other edges, which moves the score far less than the choice of fold.
+    gap = result.history["test-rmse-mean"].iloc[-1] - np.mean([each["rmse"] for each in errors])
+    assert abs(gap) < result.history["test-rmse-std"].iloc[-1]
+
+
+def test_a_custom_metric_sees_the_folds_rows_in_order_and_changes_no_other_score(device):
+    x = np.random.default_rng(0).normal(size=(400, 3))
+    data, seen = gb.DMatrix(x, x[:, 0] + np.arange(400)), []
+    options = {"folds": [(np.arange(399, 30, -1), np.array([30, 10, 20]))], "as_pandas": False}
+
+    def own(predictions, rows):
+        seen.append(rows.get_label().tolist())
+        return "own", np.sqrt(np.mean((predictions - rows.get_label()) ** 2))
+
+    plain = gb.cv(PARAMS | {"device": device}, data, 2, **options)
+    custom = gb.cv(PARAMS | {"device": device}, data, 2, custom_metric=own, **options)
+    assert {name: custom[name] for name in plain} == plain
+    assert seen[1] == data.get_label()[[30, 10, 20]].tolist()
+    for side in ("train", "test"):
+        assert custom[f"{side}-own-mean"] == pytest.approx(plain[f"{side}-rmse-mean"])
+
+
+def test_every_round_is_returned_if_patience_never_ran_out(xgboost):
+    options = {"num_boost_round": 12, "early_stopping_rounds": 12}
+    ours, theirs = (
+        library.cv(PARAMS | {"eta": 1}, library.DMatrix(X, Y), **options)
+        for library in (gb, xgboost)
+    )
+    assert len(ours) == len(theirs) == 12 > ours["test-rmse-mean"].argmin() + 1
+
+
+def test_a_frame_with_any_labels_and_a_result_that_predicts_and_plots():
+    import matplotlib.pyplot as plt
+
+    frame = pd.DataFrame({"x": X[:, 0], "kind": np.array(["u", "v"])[(X[:, 1] > 2) * 1]})
+    frame["grade"] = np.where(frame.kind == "u", "low", np.where(frame.x > 2, "top", "mid"))
+    result = gb.cv(PARAMS, frame, 5, label="grade", stratified=True, full_output=True)
+    assert result.predict(frame).tolist() == frame.grade.tolist()
+    assert result.predict_proba(frame).shape == result.predictions.shape == (900, 3)
+    axes = result.plot()
+    assert axes.get_ylabel() == "mlogloss"
+    plt.close(axes.figure)
+
+    numbers = gb.cv(PARAMS, X, 2, label=Y, full_output=True)
+    mean = np.mean([model.inplace_predict(X) for model in numbers.models], axis=0)
+    np.testing.assert_allclose(numbers.predict(X), mean, atol=1e-12)
+    by_time = gb.cv(PARAMS, X, 2, label=Y, time=np.arange(900), full_output=True)
+    np.testing.assert_array_equal(by_time.predict(X), by_time.models[-1].inplace_predict(X))
+    with pytest.raises(TypeError, match="with label set"):
+        gb.cv(PARAMS, frame)

@@ -207,3 +207,61 @@ def test_bad_input_keeps_the_old_page(tmp_path):
         with pytest.raises(ValueError, match=message):
             gb.report(culprit, rows, given, path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_constants_scores_stand_beside_the_models(write, undrawn):
+    x, y = low_cardinality(300, 2)
+    page = write(fit(x, y), x, y)
+    assert page.texts[page.texts.index("rmse") + 1] == f"constant: {number(y.std())}"
+    assert page.texts[page.texts.index("R²") + 1] == "constant: 0"
+    page = write(fit(x, y > 1, {"objective": "binary:logistic"}), x, y > 1)
+    assert page.texts[page.texts.index("accuracy") + 1] == f"constant: {number((y <= 1).mean())}"
+
+
+def test_deciles_and_the_constant_count_the_offsets(write, undrawn):
+    rng = np.random.default_rng(0)
+    x, exposure = rng.random((500, 1)), rng.uniform(0.1, 9, 500)
+    claims, offset = rng.poisson(exposure * x[:, 0] / 5), np.log(exposure)
+    booster = fit(x, claims, {"objective": "count:poisson"}, 15, base_margin=offset)
+    page = write(booster, x, claims, base_margin=offset)
+
+    flat = gb.DMatrix(x, claims, base_margin=offset + np.log(claims.sum() / exposure.sum()))
+    (score,) = (
+        fit(x, claims, {"objective": "count:poisson"}, 0, base_margin=offset).score(flat).values()
+    )
+    assert page.texts[page.texts.index("poisson-nloglik") + 1] == f"constant: {number(score)}"
+    rate = booster.inplace_predict(x)
+    top = rate > np.quantile(rate, 0.9, method="inverted_cdf")
+    means = top.sum(), claims[top].mean(), (rate * exposure)[top].mean()
+    assert page.rows["Deciles"][-1][1:4] == list(map(number, means))
+
+
+def test_effects_are_partial_dependence(write, undrawn, monkeypatch):
+    from matplotlib.axes import Axes
+
+    x, y = low_cardinality(200, 2, levels=5)
+    frame = pd.DataFrame({"n": x[:, 0], "kind": np.array(list("uvwxy"))[x[:, 1].astype(int)]})
+    offset, lines, plot = np.linspace(0, 1, 200), [], Axes.plot
+    monkeypatch.setattr(Axes, "plot", lambda *a, **k: lines.append(a[1:3]) or plot(*a, **k))
+    model = gb.XGBRegressor(n_estimators=5, objective="count:poisson")
+    page = write(model.fit(frame, np.exp(y), base_margin=offset), frame, base_margin=offset)
+
+    def mean(**column):
+        return model.predict(frame.assign(**column), base_margin=offset).mean()
+
+    assert sorted(page.rows["Effect of kind"][1:]) == [
+        [kind, str((frame.kind == kind).sum()), number(mean(kind=kind))] for kind in "uvwxy"
+    ]
+    np.testing.assert_allclose(lines[0], [range(5), [mean(n=n) for n in range(5)]])
+
+
+def test_a_notebook_shows_the_page_in_a_closed_frame(tmp_path, undrawn):
+    x, y = low_cardinality(100, 1)
+    path = gb.report(fit(x, y), x, y, tmp_path / "report.html", title='"><b>')
+    frames = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: frames.append((tag, dict(attributes)))
+    parser.feed(path._repr_html_())
+    ((tag, attributes),) = frames
+    assert (tag, attributes["sandbox"]) == ("iframe", "")
+    assert attributes["srcdoc"] == path.read_text("utf-8") and path == tmp_path / "report.html"

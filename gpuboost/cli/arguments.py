@@ -35,11 +35,20 @@ COMMANDS = {
     "evaluate": "Score a model on a file with labels.",
     "cv": "Cross-validate parameters on a file.",
     "explain": "Show which columns a model relies on.",
+    "export": "Convert a model for ONNX, MLflow, treelite or XGBoost.",
     "demo": "Train on a small real table, to see that everything works.",
     "info": "Show GPUs, driver and versions, and how to fix what is wrong.",
 }
 TASKS = ("binary", "multiclass", "regression", "ranking")
-_FITS, _LABELLED = "train cv", "train cv evaluate explain"
+# Each format's file endings. An MLflow model is a folder.
+EXPORTS = {
+    "onnx": (".onnx",),
+    "mlflow": (),
+    "treelite": (".treelite",),
+    "xgboost": (".json", ".ubj"),
+}
+_FITS = "train cv"
+_LABELLED = _FITS + " evaluate explain"
 _READS = _LABELLED + " predict"
 
 # fmt: off
@@ -49,7 +58,10 @@ GROUPS = {
                          "Repeat it for several outputs.", repeats=True),
         "weight": Option(_LABELLED, "COLUMN", "The rows' weights."),
         "qid": Option(_LABELLED, "COLUMN", "The query of each row, for ranking."),
-        "base_margin": Option(_READS, "COLUMN", "An offset for each row's margin.", repeats=True),
+        "base_margin": Option(_READS + " export", "COLUMN", "An offset for each row's margin, such "
+                              "as the logarithm of its exposure.", repeats=True),
+        "groups": Option(_FITS, "COLUMN", "Validate on whole groups of rows, such as customers."),
+        "time": Option(_FITS, "COLUMN", "Validate on later rows than those trained on."),
         "label_lower_bound": Option(_LABELLED, "COLUMN", "For survival:aft."),
         "label_upper_bound": Option(_LABELLED, "COLUMN", "For survival:aft."),
         "ignore": Option(_READS, "COLUMN", "Leave a column out. Repeatable.", repeats=True),
@@ -60,14 +72,20 @@ GROUPS = {
     },
     "training": {
         "task": Option(_FITS, "TASK", f"One of {', '.join(TASKS)}; inferred by default."),
-        "rounds": Option(_FITS, "N", "Most rounds: 1000 with early stopping, 100 without.", int),
+        "rounds": Option(_FITS, "N", "Most rounds: 1000 with early stopping, 100 without, and "
+                         "2000 with --tune.", int),
         "early_stopping_rounds": Option(
-            _FITS, "N", "Stop after N rounds with no better score; 0 never stops. Default: 20.",
-            int, 20),
+            _FITS, "N", "Stop after N rounds with no better score; 0 never stops. Default: 20, "
+            "and 30 with --tune.", int, 20),
         "valid": Option("train", "FILE", "Validation data, instead of a split.", repeats=True),
         "validation_fraction": Option(
             "train", "X", "Share of rows to hold out; 0 holds out none. Default: 0.1.", float),
-        "nfold": Option("cv", "N", "Number of folds. Default: 5.", int, 5),
+        "tune": Option("train", "", "Try a few settings by cross-validation, and write the mean "
+                       "of the best one's fold models.", bool),
+        "nfold": Option(_FITS, "N", "Number of folds, for cv and --tune. Default: 5.", int, 5),
+        "param_grid": Option("train", "JSON", "With --tune, the values to try, such as "
+                             '\'{"max_depth": [4, 8]}\'.'),
+        "time_limit": Option("train", "X", "With --tune, the most seconds to search.", float),
         "stream": Option("train", "", "Bin Parquet files batch by batch, never holding all their "
                          "values.", bool),
         "cache": Option("train", "DIR", "With --stream, keep the bins on disk in this folder."),
@@ -80,8 +98,16 @@ GROUPS = {
     },
     "output": {
         "model": Option("train", "OUT", "The model to write, .json or .ubj."),
-        "output": Option("predict explain cv", "OUT",
-                         "A .csv, .tsv or .parquet file with one row for each row of the data."),
+        "output": Option("predict explain cv export", "OUT", "A .csv, .tsv or .parquet file with "
+                         "one row for each row of the data; for export, the model to write."),
+        "interval": Option("predict", "X", "Add bounds that hold this share of the labels, such "
+                           "as 0.9, for a model trained with --tune.", float),
+        "to": Option("export", "NAME", f"One of {', '.join(EXPORTS)}; by default the one that "
+                     "--output's ending names."),
+        "matrix": Option("export", "", "For ONNX: take one matrix of numbers and category codes, "
+                         "not an input for each column.", bool),
+        "method": Option("export", "NAME", "For MLflow: serve predict (the default), "
+                         "predict_proba or predict_interval.", str, "predict"),
         "output_margin": Option("predict", "", "Write margins, not predictions.", bool),
         "report": Option("train explain", "OUT", "An HTML report to write."),
         "max_rows": Option("explain", "N", "Explain only the first N rows.", int),
@@ -109,6 +135,7 @@ _PARAMETERS = {
     "predict": ("device", "nthread"),
     "evaluate": ("device", "nthread", "eval_metric"),
     "explain": ("device", "nthread"),
+    "export": (),
     "demo": ("device",),
 }
 
@@ -154,6 +181,7 @@ def _command_parser(command: str) -> argparse.ArgumentParser:
         "evaluate": "MODEL FILE... ",
         "cv": "FILE... --target COLUMN ",
         "explain": "MODEL [FILE...] ",
+        "export": "MODEL --output OUT.onnx ",
     }
     parser = _Parser(
         f"gpuboost {command}",
@@ -164,7 +192,7 @@ def _command_parser(command: str) -> argparse.ArgumentParser:
     )
     if usages.get(command, "").startswith("MODEL"):
         parser.add_argument("trained", metavar="MODEL", help="A gpuboost or XGBoost model file.")
-    if command in usages:
+    if command in OPTIONS["data"].commands.split():
         parser.add_argument(
             "data", nargs="*", default=[], metavar="FILE", help=OPTIONS["data"].help
         )

@@ -13,6 +13,7 @@ from typing import Any
 
 from gpuboost.booster import Booster
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
+from gpuboost.cli.console import note
 from gpuboost.files import replacing
 
 
@@ -43,12 +44,14 @@ class State:
         except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
             raise ValueError(f"{path} is not a checkpoint, or is damaged.") from None
         identity = json.loads(json.dumps(identity))
-        for name in sorted(identity.keys() | state.identity.keys()):
+        for name in sorted((identity.keys() | state.identity.keys()) - {"version"}):
             if identity.get(name) != state.identity.get(name):
                 raise ValueError(
                     f"{path} is from a run that differs in {name}. Repeat that run's command, or "
                     "remove the file to start again."
                 )
+        if identity["version"] != state.identity.get("version"):
+            note(f"{path} is from another release, so the model may differ from an unbroken run's.")
         return state
 
 

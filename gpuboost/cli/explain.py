@@ -17,10 +17,12 @@ from gpuboost.explain.importance import feature_importances
 _SHOWN = 30
 
 
-def write_report(booster: Booster, data: DMatrix, path: str, history: Any = None) -> None:
+def write_report(
+    booster: Booster, data: DMatrix, path: str, history: Any = None, title: str = "Model report"
+) -> None:
     from gpuboost.explain.report import report
 
-    report(booster, data, None, path, evals_result=history)
+    report(booster, data, None, path, evals_result=history, title=title)
     say("wrote", path)
 
 

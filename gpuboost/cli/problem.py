@@ -18,6 +18,7 @@ from gpuboost.cli.task import Task, check_labels, infer_task
 from gpuboost.data.files.sources import Files
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.schema import Schema
+from gpuboost.data.splits import SplitKeys
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def count_rounds(settings: Settings, stops_early: bool) -> int:
 
 def pose(sheet: Sheet, habits: Habits, settings: Settings) -> Problem:
     task = infer_task(sheet.roles, settings)
+    task = replace(task, plan=replace(task.plan, keys=SplitKeys.read(None, **sheet.split_keys)))
     data = sheet.to_matrix(task.classes)
     with sheet.locating():
         check_labels(data, task.plan.resolved)

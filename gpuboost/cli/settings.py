@@ -96,7 +96,8 @@ def read_config(given: Mapping[str, Any], command: str) -> dict[str, Any]:
         commands = OPTIONS[name].commands.split()
         if not {"train", "cv"} & set(commands):
             raise ValueError(f"{path}: {name} is not an option of {command}.")
-        if command not in commands:
+        has_folds = command == "cv" or given.get("tune", layer.get("tune"))
+        if command not in commands or (name == "nfold" and not has_folds):
             del layer[name]
     return layer
 

@@ -1,7 +1,8 @@
 """`gpuboost train`."""
 
+import json
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -23,20 +24,28 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.files import write_atomically
 from gpuboost.params import PARAMETERS
 from gpuboost.plan import VALIDATION_FRACTION
+from gpuboost.tuning import MOST_ROUNDS, PATIENCE, tune
 
 
 def _fraction(settings: Settings) -> float:
-    return settings.given.get("validation_fraction", 0 if settings.valid else VALIDATION_FRACTION)
+    usual = 0 if settings.valid or settings.tune else VALIDATION_FRACTION
+    return settings.given.get("validation_fraction", usual)
 
 
 def _check(settings: Settings) -> None:
     settings.require("data", "model")
-    if settings.valid:
-        settings.refuse(["validation_fraction"], "with --valid")
+    count_rounds(settings, True)
+    if not settings.tune:
+        settings.refuse(["nfold", "param_grid", "time_limit"], "without --tune")
+    if settings.tune:
+        settings.refuse(["validation_fraction", "stream", "checkpoint"], "with --tune")
+    elif settings.valid:
+        settings.refuse(["validation_fraction", "groups", "time"], "with --valid")
     elif not 0 <= _fraction(settings) < 1:
         raise UsageError("--validation-fraction must be at least 0 and under 1.")
-    elif not _fraction(settings) and settings.early_stopping_rounds:
-        settings.refuse(["early_stopping_rounds"], "without validation data")
+    elif not _fraction(settings):
+        stopping = ["early_stopping_rounds"] * bool(settings.early_stopping_rounds)
+        settings.refuse([*stopping, "groups", "time"], "without validation data")
     if not settings.stream:
         settings.refuse(["cache"], "without --stream")
     elif settings.cache and not Path(settings.cache).expanduser().is_dir():
@@ -76,7 +85,9 @@ def _fit(
     settings: Settings,
     identity: dict[str, Any],
     peak: TrainingCallback,
-) -> tuple[Booster, State]:
+) -> tuple[Booster, dict[str, Any]]:
+    """Return the model, and the record's entries about its rounds."""
+    started = time.perf_counter()
     plan = problem.task.plan
     patience = settings.early_stopping_rounds if valid else 0
     n_rounds = count_rounds(settings, patience > 0)
@@ -96,74 +107,131 @@ def _fit(
         callbacks=[peak, *filter(None, [stopping]), keeper],
     )
     booster = plan.train(data, [(valid, "valid")] if valid else []).booster
-    booster.set_attr(**{ATTRIBUTE: problem.habits.to_text()})
-    return booster, state
+    n_kept = booster.num_boosted_rounds()
+    scores = {name: values[n_kept - 1] for name, values in state.log.get("valid", {}).items()}
+    kept = f"; the model keeps the best {n_kept}" if n_kept < state.n_rounds else ""
+    say("trained", f"{state.n_rounds} rounds in {time.perf_counter() - started:.1f} s{kept}")
+    return booster, {"rounds_trained": state.n_rounds, "scores": scores, "history": state.log}
+
+
+def _tune(
+    problem: Problem, valid: DMatrix | None, settings: Settings, peak: TrainingCallback
+) -> tuple[Booster, dict[str, Any]]:
+    try:
+        grid = json.loads(settings.param_grid or "null")
+    except ValueError as error:
+        raise UsageError(f"--param-grid is not JSON: {error}.") from None
+    plan = replace(
+        problem.task.plan,
+        n_rounds=settings.rounds or MOST_ROUNDS,
+        early_stopping_rounds=settings.given.get("early_stopping_rounds", PATIENCE),
+        callbacks=[peak],
+        verbose=settings.params.get("verbosity") != 0,
+    )
+    tuned = tune(plan, problem.data, settings.nfold, grid, settings.time_limit)
+    best = tuned.trials[tuned.best]
+    chosen = ", ".join(f"{name} {value}" for name, value in best.params.items())
+    models = f"the mean of {tuned.n_models} models" if tuned.n_models > 1 else "fitted on all rows"
+    say("tuned", f"{chosen}; {best.n_rounds} rounds, {models}")
+    say("score", f"{tuned.metric} {best.score:.5g} ± {best.deviation:.2g} out of fold")
+    return tuned.booster, {
+        "rounds_trained": len(tuned.log["test"][tuned.metric]),
+        "scores": tuned.booster.score(valid) if valid else {},
+        "history": tuned.log,
+        "tuning": {
+            "metric": tuned.metric,
+            "best": tuned.best,
+            "trials": [asdict(trial) for trial in tuned.trials],
+        },
+    }
+
+
+def _find_files(settings: Settings) -> dict[str, Files]:
+    """Return the inputs, once it is clear that every output can be written."""
+    files = {"data": expand(settings.data), "valid": expand(settings.valid)}
+    check_outputs([(settings.model, (".json", ".ubj"))], [])
+    outputs = [settings.model, record.record_path(settings.model), settings.checkpoint]
+    check_outputs(
+        [*((path, ()) for path in outputs), (settings.report, (".html", ".htm"))],
+        [*files["data"], *files["valid"], settings.config, settings.repeat],
+    )
+    return files
+
+
+def _save(
+    booster: Booster,
+    summary: dict[str, Any],
+    settings: Settings,
+    files: dict[str, Files],
+    earlier: dict[str, Any],
+) -> dict[str, Any]:
+    """Write the model and its run record, and return the record."""
+    booster.save_model(settings.model)
+    path = record.record_path(settings.model)
+    digest = record.digest(Path(settings.model).expanduser())
+    summary = summary | {
+        "versions": record.versions(),
+        "sha256": summary["sha256"] | {"model": digest},
+        "seed": booster.params.seed,
+        "settings": record.repeatable(settings, files, path.parent),
+        "parameters": {name: getattr(booster.params, name) for name in PARAMETERS},
+    }
+    if earlier:
+        summary["is_identical"] = digest == earlier["sha256"]["model"]
+    write_atomically(path, to_json(summary) + b"\n")
+    say("wrote", f"{settings.model} and {path}")
+    if earlier and summary["is_identical"]:
+        say("repeat", "the model is identical to the recorded one")
+    elif earlier:
+        note("The model differs from the recorded one; compare the records' settings and versions.")
+    return summary
 
 
 def run(given: dict[str, Any]) -> dict[str, Any]:
-    started, started_at = time.perf_counter(), datetime.now(UTC).isoformat(timespec="seconds")
+    started = time.perf_counter()
+    summary: dict[str, Any] = {
+        "format": record.FORMAT,
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
     earlier, recorded = record.read_record(given["repeat"]) if "repeat" in given else ({}, {})
     settings = Settings(recorded, read_config(given, "train"), given)
     _check(settings)
-    count_rounds(settings, True)
-    files = {"data": expand(settings.data), "valid": expand(settings.valid)}
-    check_outputs([(settings.model, (".json", ".ubj"))], [])
-    record_path = record.record_path(settings.model)
-    outputs = [(settings.model, ()), (record_path, ()), (settings.checkpoint, ())]
-    check_outputs(
-        [*outputs, (settings.report, (".html", ".htm"))],
-        [*files["data"], *files["valid"], settings.config, settings.repeat],
-    )
+    files = _find_files(settings)
     backend, device = open_device(settings)
-    peak = record.GpuPeak(backend)
-
     with record.hashing(files) as wait_for_digests:
         problem, data, valid = _read(files, settings)
         digests = wait_for_digests()
     for name in digests if earlier else ():
         if digests[name] != earlier["sha256"].get(name):
             raise ValueError(f"The {name} files differ from those of the run in {settings.repeat}.")
-    summary = describe(problem, files["data"])
+    summary |= describe(problem, files["data"])
     if valid:
         origin = f"from {listing(files['valid'], 3)}" if settings.valid else "held out"
-        say("validation", f"{valid.num_row():,} rows {origin}")
+        keys = [f" by {name}" for name in (settings.groups, settings.time) if name]
+        say("validation", f"{valid.num_row():,} rows {origin}{' and'.join(keys)}")
 
     read = time.perf_counter()
-    booster, state = _fit(problem, data, valid, settings, record.identity(settings, digests), peak)
-    fitted, n_rounds = time.perf_counter(), booster.num_boosted_rounds()
-    scores = {name: values[n_rounds - 1] for name, values in state.log.get("valid", {}).items()}
-    kept = f"; the model keeps the best {n_rounds}" if n_rounds < state.n_rounds else ""
-    say("trained", f"{state.n_rounds} rounds in {fitted - read:.1f} s{kept}")
-    if scores:
-        say("score", f"{describe_scores(scores)} on the validation rows")
-
-    booster.save_model(settings.model)
-    model_digest = record.digest(Path(settings.model).expanduser())
-    summary = {"format": record.FORMAT, "started": started_at} | summary | {
+    peak = record.GpuPeak(backend)
+    if settings.tune:
+        booster, outcome = _tune(problem, valid, settings, peak)
+    else:
+        identity = record.identity(settings, digests)
+        booster, outcome = _fit(problem, data, valid, settings, identity, peak)
+    if outcome["scores"]:
+        say("score", f"{describe_scores(outcome['scores'])} on the validation rows")
+    booster.set_attr(**{ATTRIBUTE: problem.habits.to_text()})
+    summary |= outcome | {
         "validation_rows": valid.num_row() if valid else 0,
-        "rounds": n_rounds,
-        "rounds_trained": state.n_rounds,
-        "scores": scores,
-        "seconds": {"reading": read - started, "training": fitted - read},
+        "rounds": booster.num_boosted_rounds(),
+        "seconds": {"reading": read - started, "training": time.perf_counter() - read},
         "peak_memory": {"host_bytes": record.peak_host_bytes(), "gpu_bytes": peak.bytes},
         "device": device | record.hardware(backend),
-        "versions": record.versions(),
-        "sha256": digests | {"model": model_digest},
-        "seed": booster.params.seed,
-        "settings": record.repeatable(settings, files, record_path.parent),
-        "parameters": {name: getattr(booster.params, name) for name in PARAMETERS},
-        "history": state.log,
-    }  # fmt: skip
-    if earlier:
-        summary["is_identical"] = model_digest == earlier["sha256"]["model"]
-    write_atomically(record_path, to_json(summary) + b"\n")
-    say("wrote", f"{settings.model} and {record_path}")
-    if earlier and summary["is_identical"]:
-        say("repeat", "the model is identical to the recorded one")
-    elif earlier:
-        note("The model differs from the recorded one; compare the records' settings and versions.")
+        "sha256": digests,
+    }
+    summary = _save(booster, summary, settings, files, earlier)
     if settings.report:
-        write_report(booster, valid or data, settings.report, state.log or None)
+        title = "Model report" + ", on the training rows" * (valid is None)
+        write_report(booster, valid or data, settings.report, outcome["history"] or None, title)
     if settings.checkpoint:
         Path(settings.checkpoint).expanduser().unlink(missing_ok=True)
     return summary

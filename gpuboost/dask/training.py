@@ -20,7 +20,7 @@ from gpuboost.dask.comms import WorkerLost, close_mailbox, lost, open_mailbox
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import find_client
 from gpuboost.dask.worker import Job, run_job
-from gpuboost.params import Given, read_params
+from gpuboost.params import DEFAULT_ROUNDS, Given, check_round_count, read_params
 from gpuboost.plan import Fit, FitPlan
 
 _POLL_SECONDS = 0.5
@@ -31,7 +31,7 @@ def train(
     client: Client | None,
     params: Given,
     dtrain: DaskDMatrix,
-    num_boost_round: int = 10,
+    num_boost_round: int = DEFAULT_ROUNDS,
     *,
     evals: Sequence[tuple[DaskDMatrix, str]] | None = None,
     obj: CustomObjective | None = None,
@@ -48,6 +48,7 @@ def train(
     Callbacks run on every worker, as copies. `obj` sees one worker's rows, and `custom_metric`
     all of them. Of `coll_cfg`, XGBoost's settings for its collective, only `timeout` is used.
     """
+    check_round_count(params, num_boost_round)
     pairs = list(evals or [])
     values = read_params(params)
     for name, data in [("dtrain", dtrain), *((f"Evaluation set {n!r}", d) for d, n in pairs)]:

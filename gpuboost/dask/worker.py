@@ -15,12 +15,9 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.evaluation import CustomMetric
 from gpuboost.boosting.trainer import CustomObjective
 from gpuboost.callback import (
-    EarlyStopping,
     EvalsLog,
     EvaluationMonitor,
-    LearningRateScheduler,
     TrainingCallback,
-    TrainingCheckPoint,
 )
 from gpuboost.config import config_context
 from gpuboost.dask.collective import DaskCollective
@@ -31,9 +28,6 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.data.stream import Batch
 from gpuboost.output import to_output
 from gpuboost.plan import FitPlan
-
-# These decide from the scores alone, which all workers share.
-_ALWAYS_AGREE = (EarlyStopping, EvaluationMonitor, LearningRateScheduler, TrainingCheckPoint)
 
 
 @dataclass(frozen=True)
@@ -106,8 +100,9 @@ def _read(
 def _adapt(plan: FitPlan, backend: Backend, collective: DaskCollective) -> FitPlan:
     """Return the plan for this worker, with the user's functions made to agree among workers."""
     params = plan.params | {"device": backend.name} | ({"verbosity": 0} if collective.rank else {})
+    # A subclass may decide by its own clock or rows, so only the class's own word counts.
     callbacks = [
-        each if type(each) in _ALWAYS_AGREE else _Agreed(each, collective)
+        each if vars(type(each)).get("is_deterministic") else _Agreed(each, collective)
         for each in plan.callbacks
     ]
     if plan.verbose:

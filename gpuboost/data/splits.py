@@ -12,6 +12,7 @@ from gpuboost.data.columns import Column
 from gpuboost.data.frames import open_frame
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.table import read_whole
+from gpuboost.data.text import TextKind, TextParser
 
 Split = tuple[np.ndarray, np.ndarray]  # Training rows and test rows.
 
@@ -39,10 +40,11 @@ def _named_column(X: Any, name: str, argument: str) -> Column:
     if isinstance(X, DMatrix):
         if name in (names := X.feature_names or []):
             position = names.index(name)
-            if argument == "time" and X.schema.categorical[position]:
-                raise ValueError(f"time must be dates or numbers, but {name!r} holds categories.")
             with X.table.home.activate():
-                return as_column(read_whole(X.table, CPU, np.array([position])), argument)
+                values = read_whole(X.table, CPU, np.array([position]))[:, 0]
+            if (categories := X.schema.categories.get(position)) is None:
+                return Column(values, "float")
+            return Column(np.nan_to_num(values, nan=-1).astype(np.intp), "c", categories)
     elif (frame := open_frame(X, True)) is not None and name in (names := frame.names or []):
         return frame.read([names.index(name)], argument)[0]
     raise ValueError(f"{argument}={name!r} is not the name of a column of the data.")
@@ -57,10 +59,14 @@ def _read_key(X: Any, given: Any, name: str) -> np.ndarray | None:
     require(name, np.where(is_present, values, np.nan), is_present, "present in every row")
     if name == "time" and categories is not None:
         try:
-            values = categories.astype("M8[us]" if categories.dtype == object else float)[values]
+            if categories.dtype == object:
+                categories = TextParser().parse(TextKind.DATE, categories, name)
+            values = categories[values]
         except ValueError as error:
-            raise ValueError(f"time must be numbers, dates or ISO dates as text: {error}") from None
-    return np.unique(values, return_inverse=True)[1]
+            raise ValueError(f"time must be numbers or dates: {error}") from None
+    _, first, ranks = np.unique(values, return_index=True, return_inverse=True)
+    # Groups count in the order that they appear in, so that their spelling changes no split.
+    return ranks if name == "time" else first.argsort().argsort()[ranks]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """How every estimator is fitted."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -11,7 +10,7 @@ from sklearn.utils import Tags
 from gpuboost.booster import Booster, ModelSource
 from gpuboost.data.batches import Reader
 from gpuboost.data.splits import SplitKeys
-from gpuboost.errors import ParameterWarning
+from gpuboost.errors import ParameterWarning, warn
 from gpuboost.objectives import DEFAULT_OBJECTIVES, objective_class
 from gpuboost.params import read_params
 from gpuboost.plan import DataSet, Fit, FitPlan, read_sets
@@ -184,7 +183,7 @@ class XGBModel(FittedModel):
         """Complete the plan for this kind of estimator."""
         if self.class_weight is not None:
             message = f"class_weight is ignored: a {type(self).__name__} has no classes."
-            warnings.warn(message, ParameterWarning, stacklevel=5)
+            warn(message, ParameterWarning)
         return plan
 
     def _train(self, plan: FitPlan, training: DataSet, evals: list[DataSet]) -> Fit:

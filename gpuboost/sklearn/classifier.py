@@ -1,6 +1,5 @@
 """The classifier."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +12,7 @@ from sklearn.utils import Tags
 from gpuboost.backends import CPU
 from gpuboost.backends.state import Array
 from gpuboost.data.labels import decode_labels, find_classes, read_labels
+from gpuboost.errors import warn
 from gpuboost.explain.baseline import require_offset
 from gpuboost.objectives import DEFAULT_OBJECTIVES, objective_class
 from gpuboost.plan import FitPlan, classes_of
@@ -53,7 +53,7 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
         labels = read_labels(y)
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected; it is flattened."
-            warnings.warn(message, DataConversionWarning, stacklevel=6)
+            warn(message, DataConversionWarning)
         return find_classes(labels), 1 if labels.ndim == 1 else labels.shape[1]
 
     def _with_task(self, plan: FitPlan, y: Any) -> FitPlan:

@@ -225,9 +225,18 @@ class FittedModel(EstimatorArguments):
         twin.load_model(raw)
         return twin
 
-    def to_onnx(self, path: str | os.PathLike[str] | None = None, dtype: Any = "float64") -> Any:
-        """Return the model as an ONNX graph, and write it to `path` if given."""
-        return self._best_booster().to_onnx(path, dtype)
+    def to_onnx(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        dtype: Any = "float64",
+        by_column: bool = False,
+    ) -> Any:
+        """Return the model as an ONNX graph, and write it to `path` if given.
+
+        The graph takes one matrix of `dtype`, with categories as their codes. With `by_column` it
+        takes an input for each column, text included, and a classifier also gives its labels.
+        """
+        return self._best_booster().to_onnx(path, dtype, by_column)
 
     def to_treelite(self) -> Any:
         """Return the model as a `treelite.Model`."""
