@@ -277,8 +277,10 @@ def _repeats(data: DMatrix, dtrain: DMatrix) -> bool:
     """Whether an evaluation set is the training data, or by its labels a copy of it."""
     if data is dtrain or data.num_row() != dtrain.num_row():
         return data is dtrain
-    first, second = (each.info.label for each in (data, dtrain))
-    return first is None or second is None or np.array_equal(*map(CPU.to_host, (first, second)))
+    first, second = data.info.label, dtrain.info.label
+    if first is None or second is None:
+        return True
+    return np.array_equal(CPU.to_host(first), CPU.to_host(second))
 
 
 def _with_factors(data: DMatrix, factors: np.ndarray) -> DMatrix:

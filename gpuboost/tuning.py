@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -74,7 +74,7 @@ def _expand(grid: Grid) -> list[dict[str, Any]]:
         if not isinstance(table, Mapping):
             raise ValueError(f"param_grid must be a dict of lists, or a list of them: {grid!r}.")
         for name, values in table.items():
-            if isinstance(values, str | Mapping) or not np.iterable(values) or not len(values):
+            if isinstance(values, str | Mapping) or not (isinstance(values, Sized) and len(values)):
                 raise ValueError(f"param_grid needs a list of values for {name}, not {values!r}.")
         settings += [dict(zip(table, values, strict=True)) for values in product(*table.values())]
     if not settings:

@@ -80,7 +80,7 @@ class _OnDask(XGBModel):
                 **rows.info,
             )
 
-        vars(self).pop("_calibration_rows", None)  # The validation rows stay on the workers.
+        self.__dict__.pop("_calibration_rows", None)  # The validation rows stay on the workers.
         return run_plan(self.client, plan, *read_sets(matrix, training, evals))
 
     def _map(self, method: str, X: Any, **options: Any) -> Any:
@@ -123,7 +123,7 @@ class _Scored(_OnDask):
         if len(self.get_booster().objective.levels) > 1:  # Their score needs the rows here.
             X, base_margin = dask.compute(X, base_margin)
         y, sample_weight = dask.compute(y, sample_weight)
-        return self._local.score(self, X, y, sample_weight, base_margin=base_margin)  # type: ignore[attr-defined]
+        return self._local.score(self, X, y, sample_weight, base_margin=base_margin)
 
 
 def _classes_in(part: Any) -> tuple[np.ndarray, int] | None:

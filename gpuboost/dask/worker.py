@@ -195,9 +195,11 @@ def _refuse_values() -> NoReturn:
     raise ValueError("On Dask a custom metric gets labels, weights and groups, but no features.")
 
 
-def _without_values(data: DMatrix, infos: list[dict[str, np.ndarray]]) -> DMatrix:
+def _without_values(data: DMatrix, infos: list[dict[str, Any]]) -> DMatrix:
     infos = [each for each in infos if each["rows"][0]]
-    joined = {name: np.concatenate([each[name] for each in infos]) for name in infos[0]}
+    joined: dict[str, Any] = {
+        name: np.concatenate([each[name] for each in infos]) for name in infos[0]
+    }
     shape = int(joined.pop("rows").sum()), data.num_col()
     table = ChainedTable(_refuse_values, shape, data.table.home)
     return DMatrix.assemble(table, data.schema, RowInfo(*shape).updated(**joined))

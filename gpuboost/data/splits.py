@@ -64,9 +64,9 @@ def _read_key(X: Any, given: Any, name: str) -> np.ndarray | None:
             values = categories[values]
         except ValueError as error:
             raise ValueError(f"time must be numbers or dates: {error}") from None
-    _, first, ranks = np.unique(values, return_index=True, return_inverse=True)
-    # Groups count in the order that they appear in, so that their spelling changes no split.
-    return ranks if name == "time" else first.argsort().argsort()[ranks]
+    elif categories is not None:
+        values = categories.argsort().argsort()[values]
+    return np.unique(values, return_inverse=True)[1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,9 @@ class _Units:
         if keys.groups is not None:
             if query is not None and (np.diff(keys.groups)[np.diff(query) == 0] != 0).any():
                 raise ValueError("groups would cut a query apart: give a query's rows one group.")
-            return _Units(int(keys.groups.max(initial=-1)) + 1, "groups", keys.groups, classes)
+            # Groups count in the order that they appear in, so their spelling changes no split.
+            first = np.unique(keys.groups, return_index=True)[1]
+            return _Units(len(first), "groups", first.argsort().argsort()[keys.groups], classes)
         if sizes is not None:
             return _Units(len(sizes), "queries", query, None)
         return _Units(sum(counts), "rows", None, classes)
@@ -251,7 +253,7 @@ def _assign(units: _Units, n_folds: int, seed: int | None) -> np.ndarray:
         order = np.random.RandomState(seed).permutation(units.count)
     if units.name != "groups" and strata is None:
         members = np.array_split(order, n_folds)
-    elif units.name != "groups" and np.unique_counts(strata).counts.min() >= n_folds:
+    elif units.of_row is None and np.unique_counts(np.asarray(strata)).counts.min() >= n_folds:
         from sklearn.model_selection import StratifiedKFold
 
         splitter = StratifiedKFold(n_folds, shuffle=seed is not None, random_state=seed)
@@ -275,12 +277,13 @@ def _given_folds(data: DMatrix, folds: Any, keys: SplitKeys, units: _Units) -> l
         raise ValueError("The folds are given, so groups or time cannot choose them too.")
     if is_splitter:
         label = None if data.info.label is None else CPU.to_host(data.get_label())
-        folds = folds.split(np.empty((data.num_row(), 0)), label, units.of_row)
+        groups = units.of_row if keys.groups is None else keys.groups
+        folds = folds.split(np.empty((data.num_row(), 0)), label, groups)
     splits = [(_listed_rows(train, data), _listed_rows(test, data)) for train, test in folds]
     if not splits:
         raise ValueError("folds is empty.")
-    for train, test in splits if keys.groups is not None else ():
-        if np.isin(keys.groups[test], keys.groups[train]).any():
+    for train, test in splits:
+        if keys.groups is not None and np.isin(keys.groups[test], keys.groups[train]).any():
             raise ValueError("The splitter puts a group on both sides of a fold: use GroupKFold.")
     return splits
 

@@ -21,10 +21,16 @@ from gpuboost.sklearn.fitted import FittedModel
 EvalSet = Sequence[tuple[Any, Any]] | None
 StartModel = FittedModel | Booster | ModelSource | None
 
+_DEFAULTS = (
+    DEFAULT_OBJECTIVES["regression"],
+    DEFAULT_OBJECTIVES["binary"],
+    DEFAULT_OBJECTIVES["ranking"],
+)
+
 
 def _would_change_link(objective: str | None, start: Booster) -> bool:
     """Whether an estimator's default objective would give a model's margins another meaning."""
-    if objective not in (DEFAULT_OBJECTIVES[task] for task in ("regression", "binary", "ranking")):
+    if objective is None or objective not in _DEFAULTS:
         return False
     default, own = objective_class(objective), start.objective
     is_arranged = own.arrangement is not None and start.model.n_outputs > 1

@@ -38,6 +38,7 @@ class FittedModel(EstimatorArguments):
 
     _kind: str | None = None  # The estimator type that XGBoost's files record.
     _Booster: Booster
+    evals_result_: EvalsLog
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_Booster" in vars(self)
@@ -209,7 +210,9 @@ class FittedModel(EstimatorArguments):
         if self._marker() is None and schema.missing == schema.missing:
             self.missing = schema.missing
         # Text is categories by itself, but numbers have to be declared so.
-        coded = [schema.categories.get(each) for each in np.flatnonzero(schema.categorical)]
+        coded = [
+            schema.categories.get(each) for each in np.flatnonzero(schema.categorical).tolist()
+        ]
         if self.feature_types is None and any(c is None or c.dtype != object for c in coded):
             self.feature_types = booster.feature_types
 

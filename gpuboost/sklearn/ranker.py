@@ -128,7 +128,7 @@ class GPUBoostRanker(XGBModel, defaults={"objective": _DEFAULT_OBJECTIVE}):
         if metric and callable(metric[0]):
             name, score = CallableMetrics([metric[0]])(booster.predict(data), data)[0]
         else:
-            name, score = booster.score(data, metric or None).popitem()
+            name, score = booster.score(data, str(metric[0]) if metric else None).popitem()
         maximize = guess_direction(name) if self.maximize is None else self.maximize
         return score if maximize else -score
 

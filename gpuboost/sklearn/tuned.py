@@ -147,7 +147,7 @@ class _Tuning(XGBModel):
         """Read a saved model. A file holds no search results, so any earlier ones are removed."""
         super().load_model(fname)
         for name in _Tuning.__annotations__:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _take_over(self, params: dict[str, Any]) -> None:
         """The setting that won must not be fixed for the next search."""

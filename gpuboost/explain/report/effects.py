@@ -11,7 +11,7 @@ from gpuboost.explain.drawing import COLORS, GREY, add_legend, literal, number, 
 from gpuboost.explain.explanation import category_names
 from gpuboost.explain.report.canvas import canvas, commonest
 from gpuboost.explain.report.evidence import Evidence, draw_rows, estimates
-from gpuboost.explain.report.markup import Html, bar, card, name, note, picture, table
+from gpuboost.explain.report.markup import Html, bar, card, join, name, note, picture, table
 
 _N_CURVES = 6
 _N_POINTS = 20
@@ -73,7 +73,9 @@ def effect_cards(evidence: Evidence) -> list[Html]:
     dependence = _Dependence(evidence)
     numeric = np.flatnonzero(~evidence.categorical & np.isfinite(evidence.values).any(axis=0))
     curves = [_curve(dependence, at) for at in numeric[:_N_CURVES]]
-    return curves + [_categories(dependence, at) for at in np.flatnonzero(evidence.categorical)]
+    return curves + [
+        _categories(dependence, at) for at in np.flatnonzero(evidence.categorical).tolist()
+    ]
 
 
 def _curve(dependence: _Dependence, at: int) -> Html:
@@ -119,12 +121,16 @@ def _categories(dependence: _Dependence, at: int) -> Html:
         [name(names[i], 34), f"{counts[shown[i]]:,}", *map(bar, shares[i], map(number, means[i]))]
         for i in np.argsort(-means[:, 0], kind="stable")
     ]
-    columns = [name(text, 18) for text in outputs.values()] if len(outputs) > 1 else None
+    columns = (
+        [name(text, 18) for text in outputs.values()]
+        if len(outputs) > 1
+        else [join(_quantity(evidence))]
+    )
     remark = f"{_quantity(evidence)} over {len(dependence.rows):,} rows, each given the category."
     if len(shown) < len(codes):
         remark += f" These are the {len(shown)} commonest of {len(codes):,}."
     return card(
         f"Effect of {evidence.feature_names[at]}",
-        table(["Category", "Rows", *(columns or [_quantity(evidence)])], rows),
+        table(["Category", "Rows", *columns], rows),
         note(remark),
     )
