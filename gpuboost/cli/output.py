@@ -75,6 +75,13 @@ def output_names(booster: Booster) -> list[Any]:
     return list(range(model.n_outputs))
 
 
+def values_of(booster: Booster, margin: np.ndarray) -> np.ndarray:
+    """Return what `predict` gives for these margins."""
+    with CPU.activate():
+        by_output = np.ascontiguousarray(np.atleast_2d(margin.T))
+        return by_row(booster.objective.transform(CPU, by_output))
+
+
 def value_columns(booster: Booster, values: np.ndarray) -> dict[str, Any]:
     if values.ndim == 1:
         return {"prediction": values}
@@ -89,9 +96,7 @@ def result_columns(booster: Booster, margin: np.ndarray, path: str) -> dict[str,
     objective, classes = booster.objective, booster.model.classes
     has_classes = classes is not None or objective.task == "binary"
     if not (objective.is_multiclass or (has_classes and margin.ndim == 1)):
-        with CPU.activate():
-            values = objective.transform(CPU, np.ascontiguousarray(np.atleast_2d(margin.T)))
-        return value_columns(booster, by_row(values))
+        return value_columns(booster, values_of(booster, margin))
     labels = list(range(max(booster.model.n_outputs, 2))) if classes is None else classes.tolist()
     spelt = dict(Habits.from_text(booster.attr(ATTRIBUTE)).labels)
     shown = labels

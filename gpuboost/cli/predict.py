@@ -3,25 +3,37 @@
 import time
 from typing import Any
 
+from gpuboost.booster import Booster
 from gpuboost.cli.console import listing, say
-from gpuboost.cli.output import ENDINGS, beside, result_columns, value_columns, writing
-from gpuboost.cli.settings import check_outputs
+from gpuboost.cli.output import ENDINGS, beside, result_columns, value_columns, values_of, writing
+from gpuboost.cli.settings import Settings, check_outputs
 from gpuboost.cli.trained import Trained
+from gpuboost.data.matrix import DMatrix
+from gpuboost.intervals import predict_interval
+
+
+def _results(booster: Booster, data: DMatrix, settings: Settings) -> dict[str, Any]:
+    margin = booster.predict(data, output_margin=True)
+    if settings.output_margin:
+        return value_columns(booster, margin)
+    columns = result_columns(booster, margin, settings.output)
+    if (coverage := settings.given.get("interval")) is not None:
+        bounds = predict_interval(booster, data, values_of(booster, margin), coverage)
+        columns |= {"lower": bounds[:, 0], "upper": bounds[:, 1]}
+    return columns
 
 
 def run(given: dict[str, Any]) -> dict[str, Any]:
     started, trained = time.perf_counter(), Trained(given)
     booster, settings = trained.booster, trained.settings
     settings.require("data", "output")
+    if settings.output_margin:
+        settings.refuse(["interval"], "with --output-margin")
     check_outputs([(settings.output, ENDINGS)], trained.inputs)
     n_rows = 0
     with writing(settings.output) as append:
         for data, kept in trained.batches(booster.model.n_outputs):
-            margin = booster.predict(data, output_margin=True)
-            if settings.output_margin:
-                columns = beside(kept, value_columns(booster, margin))
-            else:
-                columns = beside(kept, result_columns(booster, margin, settings.output))
+            columns = beside(kept, _results(booster, data, settings))
             append(columns)
             n_rows += data.num_row()
     say("wrote", f"{n_rows:,} rows of {listing(list(columns))} to {settings.output}")

@@ -7,8 +7,9 @@ through this: it takes its types from the model.
 from collections.abc import Iterable
 from dataclasses import replace
 
+from gpuboost.data.notation import Misfit
 from gpuboost.data.schema import MAX_CATEGORIES, Schema
-from gpuboost.data.text import Misfit, TextKind, TextParser
+from gpuboost.data.text import TextKind, TextParser
 from gpuboost.errors import warn
 
 _LEAST_IDS = 20
@@ -38,7 +39,7 @@ def infer_schema(own: Schema, features: Iterable[int] | None = None) -> Schema:
                     f"Column {name!r} holds mostly {kind.value}s as text, but {misfit}. Convert "
                     f"the column; or to read it as categories, {_KEEP}."
                 ) from None
-            kinds[feature], notation = kind, notation | parser.seen
+            kinds[feature], notation = kind, notation | parser.notation
         elif len(texts) > MAX_CATEGORIES:
             left_out.add(feature)
             _note(name, f"it has over {MAX_CATEGORIES:,} values", "Group its rare values to use it")

@@ -13,10 +13,12 @@ from gpuboost.backends.state import Array
 from gpuboost.data.arrays import RowError
 from gpuboost.data.categories import whole_number
 from gpuboost.data.columns import seconds_of
+from gpuboost.data.dates import DateReader
+from gpuboost.data.notation import Misfit, Notation
 from gpuboost.data.schema import Schema, refuse_repeats
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.table import DenseTable, Table, blank, float_type
-from gpuboost.data.text import Misfit, TextKind, TextParser
+from gpuboost.data.text import TextKind, TextParser
 
 
 class Recoding(NamedTuple):
@@ -41,6 +43,7 @@ class Recoding(NamedTuple):
         return found
 
 
+_UNSAID = Notation()
 _TO_MISSING = Recoding(np.empty(0), np.array([np.nan], np.float32))
 
 
@@ -164,8 +167,11 @@ def conform(table: Table, own: Schema, schema: Schema, validate: bool = True) ->
     if special := {*own.categories, *own.times, *own.left_out}:
         features |= special if picks is None else {f for f, at in enumerate(picks) if at in special}
     recodings = {}
+    dates = DateReader(_UNSAID, schema.notation)
     for feature in sorted(features):
-        pair = _Pair(table, own, feature if picks is None else picks[feature], schema, feature)
+        pair = _Pair(
+            table, own, feature if picks is None else picks[feature], schema, feature, dates
+        )
         if (recoding := pair.recoding(validate, [*markers, own.missing])) is not None:
             recodings[feature] = recoding
     if not recodings:
@@ -224,6 +230,7 @@ class _Pair:
     source: int
     schema: Schema
     feature: int
+    dates: DateReader
 
     def recoding(self, validate: bool, markers: list[float]) -> Recoding | None:
         own, schema = self.own, self.schema
@@ -271,7 +278,7 @@ class _Pair:
     def _parsed(self, texts: list[str], markers: list[float]) -> list[Any]:
         """Return the numbers or seconds that text spells. Long whole numbers stay exact."""
         kind, name = self.schema.times.get(self.feature), self.schema.name_of(self.feature)
-        parser = TextParser(model=self.schema.notation)
+        parser = TextParser(_UNSAID, self.schema.notation, self.dates)
         try:
             if kind == "datetime":
                 return parser.parse(TextKind.DATE, texts, name).tolist()

@@ -1,15 +1,30 @@
 """How values are written as text. A model keeps this, so that later data is read alike."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 MISSING_TEXT = frozenset(
     ["", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"]
 )
 # The further ones are often real categories, but never numbers or dates.
 MISSING_NUMBERS = MISSING_TEXT | {"None", "none", "na", "NaT", "-", "--", "."}
+
+
+Texts = Sequence[str] | np.ndarray
+
+
+class Misfit(ValueError):
+    """The text at `index` cannot be read. `fixes` name the command line's options that help."""
+
+    def __init__(self, texts: Texts, index: int, problem: str, *fixes: str) -> None:
+        super().__init__(f"{texts[index].strip()[:60]!r} {problem}")
+        self.index = index
+        self.fixes = fixes
 
 
 @dataclass(frozen=True)

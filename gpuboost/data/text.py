@@ -5,15 +5,15 @@ Files and frames share these rules. They work on a column's distinct values.
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum
 from itertools import takewhile
 
 import numpy as np
 
-from gpuboost.data.dates import DATE_LIKE, MONTH, USUAL_FORMATS, read_dates
-from gpuboost.data.notation import Notation
+from gpuboost.data.dates import DATE_LIKE, MONTH, DateReader, fitting
+from gpuboost.data.notation import Misfit, Notation, Texts
 
 # What a reader would call a number, whether or not it can be converted.
 NUMBER_LIKE = re.compile(
@@ -41,22 +41,12 @@ _FEW_VALUES = (
 )
 _FEW_CODES, _FEW_WORDS = 30, 5
 
-Texts = Sequence[str] | np.ndarray
-
 
 class TextKind(Enum):
     NUMBER = "number"
     BOOLEAN = "boolean"
     DATE = "date"
     CATEGORY = "category"
-
-
-class Misfit(ValueError):
-    """The text at `index` cannot be read. `fixes` name the command line's options that help."""
-
-    def __init__(self, texts: Texts, index: int, problem: str, *fixes: str) -> None:
-        super().__init__(f"{texts[index].strip()[:60]!r} {problem}")
-        self.index, self.fixes = index, fixes
 
 
 def tidy(texts: Iterable[str]) -> list[str]:
@@ -83,15 +73,21 @@ class TextParser:
     text can be read in two ways.
     """
 
-    def __init__(self, given: Notation | None = None, model: Notation | None = None) -> None:
+    def __init__(
+        self,
+        given: Notation | None = None,
+        model: Notation | None = None,
+        dates: DateReader | None = None,
+    ) -> None:
         self.given, self.model = given or Notation(), model or Notation()
         self.missing = self.given.missing_numbers | self.model.missing_numbers
         self.seen = Notation(decimal=self.given.decimal)
+        self.dates = dates or DateReader(self.given, self.model)
         self.notes: list[str] = []
 
     @property
     def notation(self) -> Notation:
-        return self.seen | self.given
+        return replace(self.seen, date_formats=self.dates.formats) | self.given
 
     def _cells(self, texts: Texts) -> list[str]:
         """Return tidy text that is empty where the value is missing."""
@@ -117,7 +113,7 @@ class TextParser:
             is_most = is_like.all() if rows is None else 2 * rows[is_like].sum() > rows.sum()
             if is_most or 2 * n_like > len(present) > _FEW_VALUES:
                 return kind
-        has_format = self.given.date_format and _fitting(present[:1], self.given.date_format)
+        has_format = self.given.date_format and fitting(present[:1], self.given.date_format)
         return TextKind.DATE if has_format else TextKind.CATEGORY
 
     def are_codes(self, texts: Texts) -> bool:
@@ -137,7 +133,7 @@ class TextParser:
         """Return float64: numbers, which may be true and false, or the seconds of dates."""
         cells = self._cells(texts)
         if kind is TextKind.DATE:
-            return np.array(self._dates(cells, column), np.float64)
+            return np.array(self.dates.read(cells, column), np.float64)
         if all(cell.lower() in _BOOLEANS for cell in cells):
             return np.array([_BOOLEANS[cell.lower()] for cell in cells])
         plain = _TO_PLAIN[self._decimal_mark(cells, column)]
@@ -185,52 +181,3 @@ class TextParser:
         if _OTHER_MARK[mark] in joined:
             self.seen = replace(self.seen, thousands=_OTHER_MARK[mark])
         return mark
-
-    def _dates(self, cells: list[str], column: str) -> list[float]:
-        """Try the formats that are expected, in turn, and then the one usual format that fits."""
-        earlier, given = self.seen.date_formats.get(column), self.given.date_format
-        expected = [earlier, given, self.model.date_formats.get(column), self.model.date_format]
-        for date_format in dict.fromkeys(filter(None, expected)):
-            for variant in dict.fromkeys([date_format, date_format.replace("%y", "%Y")]):
-                seconds = _fitting(cells, variant)
-                if len(seconds) == len(cells):
-                    return self._keep(column, variant, cells, seconds)
-                is_in_use = len(_fitting(cells[: len(seconds)], None)) < len(seconds)
-                if variant == earlier or (variant == given and is_in_use):
-                    raise _date_misfit(cells, len(seconds), f"is not a date like {variant}")
-        seconds = _fitting(cells, None)
-        if len(seconds) == len(cells):
-            return seconds
-        odd = cells[len(seconds)]
-        readings = {each: _fitting(cells, each) for each in USUAL_FORMATS if _fitting([odd], each)}
-        whole = {each: found for each, found in readings.items() if len(found) == len(cells)}
-        if not whole:
-            index = max(map(len, [seconds, *readings.values()]))
-            raise _date_misfit(cells, index, "is not a date")
-        (date_format, seconds), *others = whole.items()
-        for _, other in others:
-            if len(differ := np.flatnonzero(np.abs(np.subtract(seconds, other)) > 0)):
-                raise _date_misfit(cells, int(differ[0]), "could have the day or the month first")
-        return seconds if others else self._keep(column, date_format, cells, seconds)
-
-    def _keep(
-        self, column: str, date_format: str, cells: list[str], seconds: list[float]
-    ) -> list[float]:
-        """Hold the rest of the column to a format, unless all these cells are ISO dates."""
-        if len(_fitting(cells, None)) < len(cells):
-            self.seen.date_formats[column] = date_format
-        return seconds
-
-
-def _fitting(cells: list[str], date_format: str | None) -> list[float]:
-    """Return the seconds of the cells before the first that does not fit."""
-    seconds = takewhile(lambda value: value is not None, read_dates(cells, date_format))
-    return list(seconds)  # type: ignore[arg-type]
-
-
-def _date_misfit(cells: list[str], index: int, problem: str) -> Misfit:
-    if re.fullmatch(r"\w\w?\w?[-/. ]\w+,?[-/. ]\d\d(,? .*)?", cells[index]):
-        problem, example = "has a year of two digits", "%d/%m/%y"
-    else:
-        example = "%d/%m/%Y"
-    return Misfit(cells, index, problem, f"set --date-format (such as {example})")

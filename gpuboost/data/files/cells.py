@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 
 from gpuboost.data.columns import Column, from_codes, look_up
 from gpuboost.data.frames import read_arrow
+from gpuboost.data.notation import Misfit
 from gpuboost.data.schema import MAX_CATEGORIES, Schema
-from gpuboost.data.text import Misfit, TextKind, TextParser, tidy
+from gpuboost.data.text import TextKind, TextParser, tidy
 
 Locate = Callable[[int], str]  # Names the file and line of a row.
 
