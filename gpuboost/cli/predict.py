@@ -24,7 +24,8 @@ def _results(booster: Booster, data: DMatrix, settings: Settings) -> dict[str, A
 
 
 def run(given: dict[str, Any]) -> dict[str, Any]:
-    started, trained = time.perf_counter(), Trained(given)
+    started = time.perf_counter()
+    trained = Trained(given)
     booster, settings = trained.booster, trained.settings
     settings.require("data", "output")
     if settings.output_margin:

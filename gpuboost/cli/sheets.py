@@ -233,12 +233,14 @@ def read_roles(
         if name := settings.given.get(key):
             roles[key] = [Field(files.find(name), read_as)]
     columns, lines = files.read([*features, *(each for group in roles.values() for each in group)])
-    rest, values = iter(columns[len(features) :]), {}
+    rest = iter(columns[len(features) :])
+    values = {}
     for role, group in roles.items():
         named = [(each.name, next(rest)) for each in group]
         if role == "target" and group[0].read_as is ReadAs.CATEGORY and group[0].name in spelt:
             column, labels = _read_target(named[0][1], group[0].name, files, lines, settings)
-            named, habits = [(group[0].name, column)], replace(habits, labels=labels)
+            named = [(group[0].name, column)]
+            habits = replace(habits, labels=labels)
         values[role] = role_values(role, named, lines)
     for text in files.notes:
         note(text)

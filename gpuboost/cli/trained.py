@@ -107,7 +107,9 @@ class ModelReader:
         return fields + [Field(name, ReadAs.VERBATIM) for name in self.kept]
 
     def _sheet(self, block: Block) -> Sheet:
-        columns, schema, n_rows = iter(block.columns), self.schema, len(block.lines)
+        columns = iter(block.columns)
+        schema = self.schema
+        n_rows = len(block.lines)
         features = {}
         for feature in range(schema.n_features):
             if feature in self.features:
@@ -193,18 +195,21 @@ class Trained:
     def reader(
         self, wanted: Sequence[str] = ROLES, optional: Sequence[str] = ("weight",)
     ) -> ModelReader:
-        model, habits = self.booster.model, Habits.from_text(self.booster.attr(ATTRIBUTE))
+        model = self.booster.model
+        habits = Habits.from_text(self.booster.attr(ATTRIBUTE))
         return ModelReader(
             self.paths, self.settings, model.schema, model.classes, habits, wanted, optional
         )
 
     def labelled(self) -> tuple[Sheet, DMatrix]:
-        sheet, model = self.reader().read(), self.booster.model
+        sheet = self.reader().read()
+        model = self.booster.model
         return sheet, sheet.to_matrix(model.classes, model.schema)
 
     def batches(self, results_a_row: int) -> Iterator[tuple[DMatrix, dict[str, Any]]]:
         """Yield rows without labels and their kept columns, few enough to bound the results."""
-        model, step = self.booster.model, max(_RESULT_CELLS // results_a_row, 1)
+        model = self.booster.model
+        step = max(_RESULT_CELLS // results_a_row, 1)
         names_offset = "base_margin" in Habits.from_text(self.booster.attr(ATTRIBUTE)).roles
         if model.has_offset and not (names_offset or self.settings.base_margin):
             note(f"Without --base-margin, {_WITHOUT['base_margin']}.")

@@ -69,8 +69,10 @@ class ChainedTable:
             yield from part.batches(backend, columns)
 
     def take(self, rows: np.ndarray) -> DenseTable:
-        home, order = self.home, rows.argsort(kind="stable")
-        ascending, at = rows[order], 0
+        home = self.home
+        order = rows.argsort(kind="stable")
+        ascending = rows[order]
+        at = 0
         taken = [home.xp.empty((0, self.shape[1]), np.float32)]
         for part in self._parts(home):
             start, stop = ascending.searchsorted([at, at + part.shape[0]])
@@ -90,14 +92,18 @@ class _Survey:
     def __init__(self) -> None:
         self.schemas: list[Schema] = []  # One for all the batches so far, once there is one.
         self.fields: list[dict[str, np.ndarray]] = []
-        self.n_rows, self.home, self.feature_weights = 0, CPU, None
-        self.is_sparse, self.is_wide = True, False
+        self.n_rows = 0
+        self.home = CPU
+        self.feature_weights = None
+        self.is_sparse = True
+        self.is_wide = False
 
     def add(self, batch: Batch, table: Table, schema: Schema, fields: dict[str, Any]) -> None:
         if schema not in self.schemas:
             self.schemas = [merge_schemas([*self.schemas, schema]) if self.schemas else schema]
         self.fields.append(fields)
-        self.n_rows, self.home = self.n_rows + table.shape[0], table.home
+        self.n_rows = self.n_rows + table.shape[0]
+        self.home = table.home
         self.feature_weights = batch.get("feature_weights", self.feature_weights)
         self.is_sparse &= isinstance(table, SparseTable)
         self.is_wide |= isinstance(table, SparseTable) and table.too_wide_for_bins
@@ -190,7 +196,8 @@ def read_parts(
     batches: Iterable[Batch], reader: Reader, collective: Collective = SOLO
 ) -> tuple[Table, Schema, RowInfo]:
     """Read batches that stay in memory. The table shares their values."""
-    survey, tables = _Survey(), []
+    survey = _Survey()
+    tables = []
     for batch, table, own, fields in _read_each(batches, reader):
         survey.add(batch, table, own, fields)
         tables.append((table, own))
@@ -232,7 +239,8 @@ def _next_copy(pieces: Iterator[tuple[Table, int]], home: Backend) -> tuple[Tabl
 
 def read_stream(source: DataIter, reader: Reader) -> tuple[Table, Schema, RowInfo]:
     """Make a first pass. The table makes another whenever it is read, and holds it to the first."""
-    survey, marks = _Survey(), []
+    survey = _Survey()
+    marks = []
     for batch, table, own, fields in _read_each(each_batch(source), reader):
         survey.add(batch, table, own, fields)
         with table.home.activate():
@@ -247,7 +255,8 @@ def read_stream(source: DataIter, reader: Reader) -> tuple[Table, Schema, RowInf
         )
 
     def parts(schema: Schema) -> Iterator[Table]:
-        expected, row = iter(marks), 0
+        expected = iter(marks)
+        row = 0
         for _, table, own, fields in _read_each(each_batch(source), reader):
             pieces = _marked_pieces(table, own, fields)
             while marked := _next_copy(pieces, table.home):

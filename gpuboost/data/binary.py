@@ -32,7 +32,8 @@ def write_binary(
         arrays = {"data": table.data, "indices": table.indices, "indptr": table.indptr}
         markers = [table.absent]
     elif isinstance(table, DenseTable):
-        arrays, markers = {"values": table.values}, [table.missing]
+        arrays = {"values": table.values}
+        markers = [table.missing]
     else:
         arrays = {f"column_{at}": values for at, values in enumerate(table.columns)}
         markers = table.markers
@@ -87,7 +88,8 @@ def _restore(arrays: dict[str, Any]) -> tuple[Table, Schema, RowInfo]:
 
 def _restore_table(arrays: dict[str, Any], schema: Schema) -> Table:
     """Check all that a kernel would trust."""
-    width, markers = schema.n_features, arrays["markers"].tolist()
+    width = schema.n_features
+    markers = arrays["markers"].tolist()
     if "indptr" in arrays:
         from scipy.sparse import csr_array
 

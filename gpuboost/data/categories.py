@@ -31,7 +31,8 @@ class CategoryIndex:
     """One feature's categories. A value that is none of them gets the code `new`."""
 
     def __init__(self, values: np.ndarray, notation: Notation) -> None:
-        self.values, self.new = values, len(values)
+        self.values = values
+        self.new = len(values)
         self.codes: dict[Any, int] = dict(zip(values.tolist(), range(self.new), strict=True))
         self._missing = MISSING_TEXT.union(notation.na_values)
 

@@ -33,9 +33,11 @@ def check_predictable(table: Table, schema: Schema, splits: Splits) -> None:
 
 def _refuse_other_bins(table: Table, binned: Binned, schema: Schema, splits: Splits) -> None:
     """A bin stands for all its values only if no threshold falls inside it."""
-    cuts, picks = binned.cuts, np.arange(schema.n_features)
+    cuts = binned.cuts
+    picks = np.arange(schema.n_features)
     while isinstance(table, MatchedTable):
-        picks, table = table.picks[picks], table.source
+        picks = table.picks[picks]
+        table = table.source
     features, thresholds = splits()
     for feature in np.unique(features).tolist():
         column = picks[feature]

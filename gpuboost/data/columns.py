@@ -129,7 +129,8 @@ def from_array(values: Array) -> Column:
 
 def from_ticks(ticks: Array, is_null: Array, unit: str, time_kind: str) -> Column:
     """Read integer times. An instant gives the same seconds in every unit."""
-    rate, home = _TICKS_A_SECOND[unit], home_of(ticks)
+    rate = _TICKS_A_SECOND[unit]
+    home = home_of(ticks)
     with home.activate():
         whole = ticks // rate
         seconds = home.xp.where(is_null, np.nan, whole + (ticks - whole * rate) / rate)

@@ -43,7 +43,8 @@ class DateReader:
 
     def read(self, cells: list[str], column: str) -> list[float]:
         """Try the formats that are expected, in turn, and then the one usual format that fits."""
-        earlier, given = self.formats.get(column), self.given.date_format
+        earlier = self.formats.get(column)
+        given = self.given.date_format
         learnt = self.model.date_formats.get(column) or self.model.date_format
         for date_format in dict.fromkeys(filter(None, (earlier, given, learnt))):
             for variant in dict.fromkeys([date_format, date_format.replace("%y", "%Y")]):
@@ -150,7 +151,9 @@ def _to_iso(date_format: str) -> Callable[[str], str]:
     def rewrite(cell: str) -> str:
         if has_own_clock or not (parts := _WITH_CLOCK.fullmatch(cell)):
             return day_of(cell) or cell
-        day, hour, half = day_of(parts[1]), int(parts[2]), (parts[4] or "").lower()
+        day = day_of(parts[1])
+        hour = int(parts[2])
+        half = (parts[4] or "").lower()
         if not day or (half and hour > 12):
             return cell
         hour = hour % 12 + 12 * (half == "p") if half else hour

@@ -176,7 +176,8 @@ def _pandas_block(frame: Any) -> tuple[DenseTable | SparseTable, list[str]] | No
     dtypes = frame.dtypes.tolist()
     if not dtypes or any(dtype.kind not in "biuf" for dtype in dtypes):
         return None
-    distinct, types = set(dtypes), [TYPE_BY_KIND[dtype.kind] for dtype in dtypes]
+    distinct = set(dtypes)
+    types = [TYPE_BY_KIND[dtype.kind] for dtype in dtypes]
     fills = [getattr(dtype, "fill_value", None) for dtype in distinct]
     if all(isinstance(fill, Real | np.bool_) for fill in fills):
         absent = np.unique(np.array(fills, np.float64))
@@ -196,7 +197,8 @@ def _pandas_block(frame: Any) -> tuple[DenseTable | SparseTable, list[str]] | No
 
 
 def _open_pandas(frame: Any, by_value: bool) -> Frame:
-    names, block = _names(frame.columns.tolist()), _pandas_block(frame)
+    names = _names(frame.columns.tolist())
+    block = _pandas_block(frame)
     if by_value and block is None and len(frame) <= _FEW_ROWS:
         return _frame(names, frame.to_numpy(object).T.tolist().__getitem__, from_objects)
 
@@ -313,7 +315,8 @@ def _read_polars(series: Any) -> Column:
 
 def _read_cudf(series: Any) -> Column:
     """Only category values reach the host."""
-    dtype, name = series.dtype, str(series.dtype).lower()
+    dtype = series.dtype
+    name = str(series.dtype).lower()
     if name.startswith(("list", "struct", "interval")):
         raise TypeError(f"has type {dtype}, but must hold real numbers, text, dates or times")
     if name == "category" or name.startswith(("object", "str")):

@@ -23,11 +23,14 @@ def infer_schema(own: Schema, features: Iterable[int] | None = None) -> Schema:
     `features` limits this to some columns of a part of the data, which has too few rows to tell
     an ID by their number.
     """
-    kinds, notation = {}, own.notation
+    kinds = {}
+    notation = own.notation
     left_out: set[int] = set()
     for feature in own.categories if features is None else features:
-        texts, n_filled = own.categories[feature], own.plain_text.get(feature, 0)
-        name, parser = own.name_of(feature), TextParser(own.notation)
+        texts = own.categories[feature]
+        n_filled = own.plain_text.get(feature, 0)
+        name = own.name_of(feature)
+        parser = TextParser(own.notation)
         kind = parser.classify(texts) if n_filled and texts.dtype == object else TextKind.CATEGORY
         if kind is not TextKind.CATEGORY and not (
             kind is TextKind.NUMBER and parser.are_codes(texts)
@@ -39,7 +42,8 @@ def infer_schema(own: Schema, features: Iterable[int] | None = None) -> Schema:
                     f"Column {name!r} holds mostly {kind.value}s as text, but {misfit}. Convert "
                     f"the column; or to read it as categories, {_KEEP}."
                 ) from None
-            kinds[feature], notation = kind, notation | parser.notation
+            kinds[feature] = kind
+            notation = notation | parser.notation
         elif len(texts) > MAX_CATEGORIES:
             left_out.add(feature)
             _note(name, f"it has over {MAX_CATEGORIES:,} values", "Group its rare values to use it")

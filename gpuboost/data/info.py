@@ -60,7 +60,8 @@ class RowInfo:
 
     def take(self, rows: np.ndarray) -> "RowInfo":
         """Return the given rows. Neighbours from one query stay one query."""
-        offsets, picks = None, dict.fromkeys(PER_ROW, rows)
+        offsets = None
+        picks = dict.fromkeys(PER_ROW, rows)
         if self.query_offsets is not None:
             query = self.query_offsets.searchsorted(rows, "right") - 1
             starts = np.flatnonzero(np.diff(query, prepend=-1))
@@ -124,7 +125,8 @@ class RowInfo:
 
     def _offsets_of_ids(self, qid: Any) -> np.ndarray:
         column = as_column(qid, "qid")
-        ids, shown = CPU.to_host(column.values), column.as_values()
+        ids = CPU.to_host(column.values)
+        shown = column.as_values()
         self._check_length("qid", len(ids))
         require("qid", shown, shown == shown, "present")
         starts = np.flatnonzero(np.append(len(ids) > 0, ids[1:] != ids[:-1]))

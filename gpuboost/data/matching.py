@@ -29,7 +29,8 @@ class Recoding(NamedTuple):
     other: float = np.nan
 
     def apply(self, backend: Backend, values: Array) -> Array:
-        xp, unknown = backend.xp, len(self.results) - 1
+        xp = backend.xp
+        unknown = len(self.results) - 1
         if self.keys is None:  # fmin passes over NaN.
             places = xp.fmin(values, unknown).astype(np.intp)
         else:
@@ -152,7 +153,8 @@ def conform(table: Table, own: Schema, schema: Schema, validate: bool = True) ->
     if table.shape == (0, 0):
         return DenseTable(np.empty((0, schema.n_features), np.float32))
     if own.width_is_open and own.n_features != schema.n_features and isinstance(table, SparseTable):
-        table, own = table.with_width(schema.n_features), as_wide_as(own, schema)
+        table = table.with_width(schema.n_features)
+        own = as_wide_as(own, schema)
     picks = match_columns(own.feature_names, own.n_features, schema, validate)
     if own.from_sparse and schema.absent_is_missing and own.missing != 0:
         table = table if own.absent_is_missing else _with_absent_missing(table)
@@ -277,7 +279,8 @@ class _Pair:
 
     def _parsed(self, texts: list[str], markers: list[float]) -> list[Any]:
         """Return the numbers or seconds that text spells. Long whole numbers stay exact."""
-        kind, name = self.schema.times.get(self.feature), self.schema.name_of(self.feature)
+        kind = self.schema.times.get(self.feature)
+        name = self.schema.name_of(self.feature)
         parser = TextParser(_UNSAID, self.schema.notation, self.dates)
         try:
             if kind == "datetime":
@@ -341,7 +344,8 @@ class _Pair:
 
     def _first(self, convert: Callable[[Array], Array]) -> tuple[int, float] | None:
         """Return the first row of the column that is not NaN once converted, and that value."""
-        home, start = self.table.home, 0
+        home = self.table.home
+        start = 0
         with home.activate():
             for batch in self.table.batches(home, np.array([self.source])):
                 values = convert(batch[:, 0])

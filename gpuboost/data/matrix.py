@@ -128,7 +128,8 @@ class DMatrix:
         refuse_column_split(data_split_mode)
         reader = Reader(missing, feature_names, feature_types, enable_categorical)
         table, self.schema, self.info = read_data(data, reader)
-        self.table, self._cache = table.snapshot(), cache_of(data)
+        self.table = table.snapshot()
+        self._cache = cache_of(data)
         self.set_info(
             label=label,
             weight=weight,
@@ -141,7 +142,8 @@ class DMatrix:
         )
 
     def __repr__(self) -> str:
-        info, n_categorical = self.info, int(self.schema.categorical.sum())
+        info = self.info
+        n_categorical = int(self.schema.categorical.sum())
         facts = [f"{self.num_row():,} rows", f"{self.num_col():,} features"]
         facts += [f"{n_categorical:,} categorical"] * bool(n_categorical)
         facts += [name for name in _FLOAT_FIELDS if getattr(info, name) is not None]
@@ -207,7 +209,9 @@ class DMatrix:
 
     def binned(self, backend: Backend, params: Params, cuts: Cuts | None = None) -> Binned:
         """Return the codes under the given cuts, or else under the matrix's own."""
-        cuts, known, paging = cuts or self.cuts(backend, params), self._codes(), params.paging
+        cuts = cuts or self.cuts(backend, params)
+        known = self._codes()
+        paging = params.paging
         is_same = known and known.backend is backend and known.cuts.same_as(cuts)
         if known and is_same and self._codes_paging == paging:
             return known
@@ -360,7 +364,8 @@ class DMatrix:
         if field not in ("group", "group_ptr", "qid"):
             raise ValueError(f"field must be group, group_ptr or qid, not {field!r}.")
         if field == "group_ptr":
-            field, data = "group", np.diff(CPU.to_host(data).astype(np.int64))
+            field = "group"
+            data = np.diff(CPU.to_host(data).astype(np.int64))
         self.set_info(**{field: data})
 
     def set_label(self, label: Any) -> None:
@@ -384,7 +389,8 @@ class DMatrix:
 
         It is empty if the field is not set.
         """
-        values, home = getattr(self.info, _checked_field(field)), output_home(self.table.home)
+        values = getattr(self.info, _checked_field(field))
+        home = output_home(self.table.home)
         if values is None:
             return home.xp.empty(0, np.float32)
         with home.activate():

@@ -65,7 +65,8 @@ def merge_schemas(schemas: Sequence[Schema]) -> Schema:
     if all(part.feature_types is None for part in schemas):
         return merged
     parts = _settle_mixed(parts)
-    types, categories = [], {}
+    types = []
+    categories = {}
     times: dict[int, str] = {}
     plain_text: dict[int, int] = {}
     ordered, left_out = set(), set()

@@ -76,9 +76,11 @@ class QuantileDMatrix(DMatrix):
         given = {"max_bin": max_bin, "device": device, "memory_limit": memory_limit}
         params = resolve_params(read_params(given))
         self.max_bin: int = params.max_bin
-        self._cache, self._layout_lock = cache_of(data), threading.Lock()
+        self._cache = cache_of(data)
+        self._layout_lock = threading.Lock()
         if ref is not None:
-            self._ref, ref = weakref.ref(ref), ref.for_training()
+            self._ref = weakref.ref(ref)
+            ref = ref.for_training()
         like = None if ref is None else ref.schema
         reader = Reader(missing, feature_names, feature_types, enable_categorical, like)
         self.table, self.schema, self.info = read_data(data, reader)
@@ -99,7 +101,8 @@ class QuantileDMatrix(DMatrix):
             self._n_stored = self.table.count_stored()
         if ref is None:
             inferred = self.for_training()
-            self.table, self.schema = inferred.table, inferred.schema
+            self.table = inferred.table
+            self.schema = inferred.schema
             self._inferred = self.schema, None
             del inferred
         if not (self.suits_bins and (ref is None or ref.suits_bins)):

@@ -35,7 +35,8 @@ def read_table(
     if isinstance(source, Frame):
         width, names = source.width, source.names
     else:
-        width, names = source.shape[1], None
+        width = source.shape[1]
+        names = None
     if isinstance(feature_names, str):
         feature_names = [feature_names]
     if isinstance(feature_types, str):
@@ -152,7 +153,8 @@ def _as_record(data: Any, schema: Schema) -> Any:
 
 def _for_training(column: Column, schema: Schema, feature: int, allows_categories: bool) -> Column:
     """Give a column the type that was asked for, and its categories an order of their own."""
-    name, types = schema.name_of(feature), schema.feature_types
+    name = schema.name_of(feature)
+    types = schema.feature_types
     if column.categories is None:
         return column
     if types is not None and types[feature] != "c":
@@ -188,7 +190,8 @@ def _join(columns: list[Column], schema: Schema) -> tuple[Table, Schema]:
             if marker == marker and (is_marker := column.categories == marker).any():
                 column = column.keeping(np.flatnonzero(~is_marker))
             assert column.categories is not None
-            categories[feature], marker = column.categories, -1.0
+            categories[feature] = column.categories
+            marker = -1.0
             if not column.is_declared:
                 plain_text[feature] = 0
         if column.time_kind:

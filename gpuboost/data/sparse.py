@@ -63,7 +63,8 @@ class SparseTable:
 
     def with_columns(self, columns: np.ndarray) -> "SparseTable":
         """Return the given distinct columns, in their order."""
-        home, (distinct, firsts) = self.home, np.unique(columns, return_index=True)
+        home = self.home
+        (distinct, firsts) = np.unique(columns, return_index=True)
         with home.activate():
             slots = self._slot_finder(home, distinct)(self.indices)
             kept = home.xp.flatnonzero(slots >= 0)
@@ -82,7 +83,8 @@ class SparseTable:
         xp, (n_rows, width) = backend.xp, self.shape
         if columns is not None:
             distinct, order = np.unique(columns, return_inverse=True)
-            width, find_slots = len(distinct), self._slot_finder(backend, distinct)
+            width = len(distinct)
+            find_slots = self._slot_finder(backend, distinct)
         work_bytes = _WORK_BYTES_AN_ENTRY * len(self.data) // max(n_rows, 1)
         blocks = spans(
             n_rows, backend.batch_bytes // max(width * self.data.itemsize, work_bytes, 1)

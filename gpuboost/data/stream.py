@@ -33,7 +33,8 @@ class DataIter(ABC):
         on_host: bool = True,
         min_cache_page_bytes: int | None = None,
     ) -> None:
-        self.cache_prefix, self.on_host = cache_prefix, on_host
+        self.cache_prefix = cache_prefix
+        self.on_host = on_host
 
     @abstractmethod
     def reset(self) -> None:

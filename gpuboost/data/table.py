@@ -81,7 +81,8 @@ class DenseTable:
         return DenseTable(self.values, missing)
 
     def batches(self, backend: Backend, columns: np.ndarray | None = None) -> Iterator[Array]:
-        values, dtype = self.values, float_type(self.values.dtype)
+        values = self.values
+        dtype = float_type(self.values.dtype)
         width = values.shape[1] if columns is None else len(columns)
         step = backend.batch_bytes // (width * dtype.itemsize or 1) or 1
         for start in range(0, len(values), step):

@@ -79,7 +79,8 @@ class TextParser:
         model: Notation | None = None,
         dates: DateReader | None = None,
     ) -> None:
-        self.given, self.model = given or Notation(), model or Notation()
+        self.given = given or Notation()
+        self.model = model or Notation()
         self.missing = self.given.missing_numbers | self.model.missing_numbers
         self.seen = Notation(decimal=self.given.decimal)
         self.dates = dates or DateReader(self.given, self.model)
@@ -163,7 +164,8 @@ class TextParser:
         if not marks:
             index = max(n_fitting.values())
             raise Misfit(cells, index, "is not a number", "correct it", "list it in --na-values")
-        joined, mark = "".join(cells), marks[0]
+        joined = "".join(cells)
+        mark = marks[0]
         if len(marks) == 1:
             self.seen = replace(self.seen, decimal=self.seen.decimal or mark)
         elif separator := next((each for each in ",." if each in joined), None):

@@ -60,7 +60,8 @@ def is_text(cells: Any) -> bool:
 
 def convert(cells: Any, field: Field, parser: TextParser, locate: Locate, is_typed: bool) -> Column:
     """Read an Arrow array. Text in a file that `is_typed` is left to the rules for frames."""
-    read_as, has_dictionary = field.read_as, pa.types.is_dictionary(cells.type)
+    read_as = field.read_as
+    has_dictionary = pa.types.is_dictionary(cells.type)
     if read_as in (ReadAs.CATEGORY, ReadAs.KNOWN) and not is_text(cells):
         # Categories are text wherever they come from, so that a model reads either format.
         cells = cells.cast(pa.string())

@@ -119,7 +119,8 @@ class DelimitedFile:
         return numbers.cast(pa.float64(), safe=False)
 
     def _parse_quickly(self, chunk: str, numeric: set[int]) -> Cells | None:
-        layout, content = self.layout, chunk.encode()
+        layout = self.layout
+        content = chunk.encode()
         has_quotes = b'"' in content
         if has_quotes:
             last_line = content[content.rfind(b"\n", 0, -1) + 1 :]
@@ -152,7 +153,8 @@ class DelimitedFile:
         self, chunk: str, rest: IO[str], first_line: int
     ) -> tuple[Cells, np.ndarray, int]:
         """Return the cells, each row's line, and the number of lines read."""
-        width, n_lines = len(self.names), chunk.count("\n")
+        width = len(self.names)
+        n_lines = chunk.count("\n")
         source = itertools.chain(io.StringIO(chunk), iter(rest.readline, ""))
         reader = csv.reader(
             source, delimiter=self.layout.delimiter, skipinitialspace=True, strict=True

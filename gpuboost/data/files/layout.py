@@ -52,7 +52,8 @@ def is_blank(cells: list[str]) -> bool:
 
 def _split(lines: list[str], delimiter: str, n_skipped: int) -> list[_Row]:
     reader = csv.reader(lines[n_skipped:], delimiter=delimiter, skipinitialspace=True)
-    rows, last = [], n_skipped
+    rows = []
+    last = n_skipped
     for cells in reader:
         first, last = last + 1, n_skipped + reader.line_num
         if not is_blank(cells):
@@ -158,7 +159,8 @@ def _header_names(path: Path, row: _Row, width: int) -> list[str]:
 
 
 def _first_lines(path: Path, encoding: str, n_skipped: int) -> list[str]:
-    lines, size = [], 0
+    lines = []
+    size = 0
     with open_text(path, encoding) as text:
         for line in text:
             lines.append(line.removeprefix("\ufeff"))
@@ -208,7 +210,8 @@ def _find_header(
                 is_title = len(row.cells) == 1 < _usual_width(rows)[0]
                 if not (is_title or all(map(NUMBER_LIKE.fullmatch, wanted))):
                     return index, True
-    start, has_header = 0, options.header
+    start = 0
+    has_header = options.header
     if options.skip_rows is None:
         start = _find_start(rows, _usual_width(rows)[0], numeric, parser.missing)
     if has_header is None:
@@ -230,7 +233,8 @@ def find_layout(
     lines = _first_lines(path, encoding, options.skip_rows or 0)
     delimiter, rows = _first_rows(path, lines, options, like)
     parser = TextParser(replace(options.notation, delimiter=delimiter), model)
-    notes, width = parser.notes, _usual_width(rows)[0]
+    notes = parser.notes
+    width = _usual_width(rows)[0]
     numeric = _numeric_fields(rows[len(rows) // 2 :] if len(rows) > 1 else [], parser.missing)
     start, has_header = _find_header(path, rows, numeric, parser, options, like)
     first, data = rows[start], rows[start + has_header :]

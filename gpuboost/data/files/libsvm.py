@@ -66,7 +66,8 @@ def _parse(
         return None
     span = Span(path, kept + first_line)
     split = pc.ascii_split_whitespace(text.take(kept))
-    words, starts = split.values, split.offsets.to_numpy()
+    words = split.values
+    starts = split.offsets.to_numpy()
     parts = pc.split_pattern(words, ":", max_splits=1)
     first_part = parts.offsets.to_numpy()  # Of each word, in parts.values.
     is_pair = np.diff(first_part) == 2
@@ -120,7 +121,8 @@ def _parse(
 
 def _first_misfit(values: pa.Array, convert: Callable[[pa.Array], object]) -> int:
     """Return the index of the first value that `convert` refuses, by bisection."""
-    start, stop = 0, len(values)
+    start = 0
+    stop = len(values)
     while stop - start > 1:
         middle = (start + stop) // 2
         try:

@@ -59,7 +59,8 @@ class ParquetFile:
     def batches(
         self, positions: Sequence[int], as_numbers: Sequence[bool]
     ) -> Iterator[tuple[list[pa.Array], Span]]:
-        names, row = [self.names[position] for position in positions], 1
+        names = [self.names[position] for position in positions]
+        row = 1
         stored = [name for name in dict.fromkeys(names) if name not in self.partition]
         n_rows = self.batch_rows or max(BATCH_CELLS // len(names), 1024)
         with self._open() as file:

@@ -63,7 +63,8 @@ def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]
 def find_columns(wanted: Sequence[str], names: Sequence[str], path: Path) -> list[int]:
     found = match_names(wanted, names)
     if None in found:
-        name, names = wanted[found.index(None)], list(filter(None, names))
+        name = wanted[found.index(None)]
+        names = list(filter(None, names))
         nearest = difflib.get_close_matches(name, set(names) - set(wanted), n=1)
         listed = ", ".join(map(repr, names[:20])) + ", ..." * (len(names) > 20)
         hint = f"the nearest is {nearest[0]!r}" if nearest else f"it has {listed}"

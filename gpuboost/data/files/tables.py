@@ -104,7 +104,8 @@ class TableFiles:
         return file
 
     def _pieces(self, fields: Sequence[Field]) -> Iterator[list[_Piece]]:
-        names, is_empty = [field.name for field in fields], True
+        names = [field.name for field in fields]
+        is_empty = True
         as_numbers = [
             field.read_as is ReadAs.NUMBER
             or (field.read_as is ReadAs.ANY and self.first.looks_numeric(position))
@@ -151,7 +152,8 @@ def _block(fields: Sequence[Field], by_field: list[list[_Piece]]) -> Block:
 
 
 def _join(pieces: list[_Piece], field: Field, lines: Lines) -> Any:
-    arrays, file = [piece.cells for piece in pieces], pieces[0].file
+    arrays = [piece.cells for piece in pieces]
+    file = pieces[0].file
     types = {array.type for array in arrays if array.null_count < len(array)} or {arrays[0].type}
     if len(types) > 1 and field.read_as is not ReadAs.VERBATIM:
         typed = [array.type for array in arrays if array.type in types and not is_text(array)]
