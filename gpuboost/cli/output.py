@@ -13,7 +13,6 @@ import pyarrow.csv
 from gpuboost.backends import CPU
 from gpuboost.booster import Booster
 from gpuboost.cli.sheets import ATTRIBUTE, Habits
-from gpuboost.cli.task import task_of
 from gpuboost.files import replacing
 from gpuboost.output import by_row
 
@@ -115,28 +114,3 @@ def beside(kept: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any
     for name in kept.keys() & results.keys():
         raise ValueError(f"Column {name!r} cannot be kept, since a result has that name.")
     return {**kept, **results}
-
-
-_WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
-
-
-def with_probabilities(objective: str) -> str:
-    return _WITH_PROBABILITIES.get(objective, objective)
-
-
-def prediction_columns(
-    booster: Booster, values: np.ndarray, are_margins: bool = False
-) -> dict[str, Any]:
-    """Name a booster's predictions. A classifier's are its class, then each class's probability."""
-    objective, classes = booster.params.objective, booster.model.classes
-    task = task_of(objective)
-    if are_margins or not (task == "multiclass" or (task == "binary" and values.ndim == 1)):
-        if values.ndim == 1:
-            return {"prediction": values}
-        return {f"prediction_{name}": values[:, i] for i, name in enumerate(output_names(booster))}
-    chances = np.column_stack([1 - values, values]) if values.ndim == 1 else values
-    labels = list(range(chances.shape[1])) if classes is None else classes.tolist()
-    columns = {"prediction": pa.array(labels).take(chances.argmax(axis=1))}
-    if objective != "binary:hinge":
-        columns |= {f"probability_{label}": chances[:, i] for i, label in enumerate(labels)}
-    return columns

@@ -17,8 +17,8 @@ def _results(booster: Booster, data: DMatrix, settings: Settings) -> dict[str, A
     if settings.output_margin:
         return value_columns(booster, margin)
     columns = result_columns(booster, margin, settings.output)
-    if (coverage := settings.given.get("interval")) is not None:
-        bounds = predict_interval(booster, data, values_of(booster, margin), coverage)
+    if settings.interval is not None:
+        bounds = predict_interval(booster, data, values_of(booster, margin), settings.interval)
         columns |= {"lower": bounds[:, 0], "upper": bounds[:, 1]}
     return columns
 

@@ -36,10 +36,6 @@ class Task:
         return f"{self.name} ({self.plan.params['objective']}), since {self.reason}{classes}"
 
 
-def task_of(objective: str) -> str:
-    return objective_class(objective).task
-
-
 def _is_whole(values: np.ndarray) -> bool:
     return values.dtype.kind in "biu" or bool(
         (np.abs(values) < 2**53).all() and not (values % 1).any()
@@ -108,7 +104,7 @@ def infer_task(roles: dict[str, np.ndarray], settings: Settings) -> Task:
     if target is not None and target.dtype.kind not in "biufO":
         raise ValueError(f"The target holds {target.dtype}, not numbers or classes.")
     if "objective" in params:
-        name, reason = task_of(params["objective"]), "the objective was given"
+        name, reason = objective_class(params["objective"]).task, "the objective was given"
         if settings.task not in (None, name):
             raise UsageError(f"Objective {params['objective']} is not for --task {settings.task}.")
     else:

@@ -225,6 +225,19 @@ def _find_header(
     return start, has_header
 
 
+def _below_dashes(path: Path, row: _Row, keeps_empty_rows: bool, notes: list[str]) -> int | None:
+    """Return the lines to skip for a first row of dashes, or None if it is a missing value."""
+    if not keeps_empty_rows:
+        notes.append(f"{path}: line {row.last_line} has only dashes, and is skipped.")
+        return row.last_line
+    if len(row.cells) > 1:
+        raise ValueError(
+            f"{path}, line {row.line} has only dashes, which could be units or missing values. "
+            "Delete the line, or empty its fields."
+        )
+    return None
+
+
 def find_layout(
     path: Path, options: ReadOptions, like: Schema | None, keeps_empty_rows: bool
 ) -> Layout:
@@ -253,20 +266,12 @@ def find_layout(
     shown = find_decimal_mark(set().union(*(samples[at] for at in numeric if at < len(samples))))
     parser.seen = Notation(decimal=options.decimal or shown)
     n_skipped = first.last_line if has_header else first.line - 1
-    if keeps_empty_rows and not has_header and not start and width > 1:
-        while n_skipped > (options.skip_rows or 0) and not lines[n_skipped - 1].strip(
-            delimiter + "\n"
-        ):
-            n_skipped -= 1
     if has_header and data and not "".join(data[0].cells).strip("-–="):
-        if keeps_empty_rows and len(names) > 1:
-            raise ValueError(
-                f"{path}, line {data[0].line} has only dashes, which could be units or missing "
-                "values. Delete the line, or empty its fields."
-            )
-        if not keeps_empty_rows:
-            n_skipped = data[0].last_line
-            notes.append(f"{path}: line {n_skipped} has only dashes, and is skipped.")
+        n_skipped = _below_dashes(path, data[0], keeps_empty_rows, notes) or n_skipped
+    elif keeps_empty_rows and not has_header and not start:
+        is_empty = [delimiter in line and not line.strip(delimiter + "\n") for line in lines]
+        while n_skipped > (options.skip_rows or 0) and is_empty[n_skipped - 1]:
+            n_skipped -= 1
     is_double_spaced = len(rows) > 2 and all(b.line > a.last_line + 1 for a, b in pairwise(rows))
     return Layout(
         encoding,

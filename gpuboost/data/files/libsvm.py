@@ -107,16 +107,23 @@ def _parse(
     outside = (indices < 0) | (indices > MAX_INDEX)
     if outside.any():
         raise refuse(entries[outside.argmax()], f"has an index outside 0 to {MAX_INDEX:,}")
-    width = max(int(indices.max(initial=0)) + 1, n_features or 0)
-    matrix = sparse.csr_matrix((values, indices, entries.searchsorted(starts)), (len(heads), width))
-    n_entries = np.diff(matrix.indptr)
+    matrix = _to_csr(values, indices, entries.searchsorted(starts), span, n_features)
+    return SparseRows(matrix, Lines([span]), info)
+
+
+def _to_csr(
+    values: np.ndarray, indices: np.ndarray, ends: np.ndarray, span: Span, n_features: int | None
+) -> sparse.csr_matrix:
+    shape = len(ends) - 1, max(int(indices.max(initial=0)) + 1, n_features or 0)
+    n_entries = np.diff(ends)
+    matrix = sparse.csr_matrix((values, indices, ends), shape)
     matrix.sum_duplicates()
-    if matrix.nnz < len(entries):
+    if matrix.nnz < n_entries.sum():
         row = int(np.argmax(np.diff(matrix.indptr) < n_entries))
         raise ValueError(f"{span.locate(row)} has an index twice.")
     if n_features is not None:  # Columns past the model's were empty in training, and so unused.
-        matrix.resize((len(heads), n_features))
-    return SparseRows(matrix, Lines([span]), info)
+        matrix.resize((shape[0], n_features))
+    return matrix
 
 
 def _first_misfit(values: pa.Array, convert: Callable[[pa.Array], object]) -> int:
