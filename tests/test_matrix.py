@@ -136,8 +136,9 @@ def test_a_missing_file_is_an_xgboost_error(tmp_path):
 @pytest.mark.parametrize(
     "data", [np.empty((0, 2)), np.empty((0, 0)), pd.DataFrame(), scipy.sparse.csr_matrix((0, 0))]
 )
-def test_an_empty_matrix_predicts_nothing_and_trains_nothing(data):
-    matrix = gb.DMatrix(data, [])
+@pytest.mark.parametrize("kind", [gb.DMatrix, gb.QuantileDMatrix])
+def test_an_empty_matrix_predicts_nothing_and_trains_nothing(kind, data):
+    matrix = kind(data, [])
     assert (matrix.num_row(), matrix.num_col(), matrix.num_nonmissing()) == (*data.shape, 0)
     assert gb.train({}, gb.DMatrix(np.eye(2), [0, 1]), 1).predict(matrix).shape == (0,)
     with pytest.raises(ValueError, match="has 0 rows"):

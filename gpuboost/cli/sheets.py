@@ -219,16 +219,15 @@ def read_roles(
 ) -> tuple[Sheet, Habits]:
     """Read the given features, and the columns that have roles or that rows are split by."""
     categorical = set(map(files.find, settings.categorical))
-    spelt = [
-        name
-        for name in habits.roles.get("target", [])
-        if name not in categorical and files.first.may_hold_classes(files.first.names.index(name))
-    ]
     roles = {}
     for role, names in habits.roles.items():
         usual = {"target": ReadAs.ANY, "qid": ReadAs.CATEGORY}.get(role, ReadAs.NUMBER)
-        as_text = {*categorical, *spelt[: len(names) == 1 and len(files.paths) == 1]}
-        roles[role] = [Field(name, ReadAs.CATEGORY if name in as_text else usual) for name in names]
+        roles[role] = [Field(n, ReadAs.CATEGORY if n in categorical else usual) for n in names]
+    target, *others = habits.roles.get("target", [""])
+    is_spelt = bool(target) and not others and target not in categorical
+    is_spelt = is_spelt and files.first.may_hold_classes(files.first.names.index(target))
+    if is_spelt:
+        roles["target"] = [Field(target, ReadAs.CATEGORY)]
     for key, read_as in _SPLIT_KEYS.items():
         if name := settings.given.get(key):
             roles[key] = [Field(files.find(name), read_as)]
@@ -237,10 +236,13 @@ def read_roles(
     values = {}
     for role, group in roles.items():
         named = [(each.name, next(rest)) for each in group]
-        if role == "target" and group[0].read_as is ReadAs.CATEGORY and group[0].name in spelt:
-            column, labels = _read_target(named[0][1], group[0].name, files, lines, settings)
-            named = [(group[0].name, column)]
+        name, column = named[0]
+        if role == "target" and is_spelt:
+            column, labels = _read_target(column, name, files, lines, settings)
             habits = replace(habits, labels=labels)
+        elif role == "time" and column.categories is not None:  # Parquet may hold dates as text.
+            column = infer(column, Field(name), files.first.parser, lines.locate)
+        named[0] = name, column
         values[role] = role_values(role, named, lines)
     for text in files.notes:
         note(text)
@@ -253,7 +255,9 @@ def read_roles(
 def note_row_numbers(features: dict[str, Column]) -> None:
     for name, column in features.items():
         first = column.values[:1000]
-        is_number = column.categories is None and column.feature_type != "i"
+        is_number = (
+            column.categories is None and column.feature_type != "i" and not column.time_kind
+        )
         if is_number and len(first) >= _LEAST_ROW_NUMBERS and (np.diff(first) == 1).all():
             note(f"Column {name!r} looks like a row number; --ignore would leave it out.")
 

@@ -60,6 +60,7 @@ class ModelReader:
         self.options = settings.reading()
         self.files: TableFiles | None = None
         self.roles: dict[str, list[str]] = {}
+        self.used = set(range(schema.n_features))  # The features worth a note if they are blank.
         self._n_rows = 0
         self._n_known = Counter[int]()  # By feature: rows with a value that the model knows,
         self._n_new = Counter[int]()  # and those with a new category.
@@ -154,7 +155,11 @@ class ModelReader:
     def _finish(self) -> None:
         for text in self.files.notes if self.files else ():
             note(text)
-        blank = [feature for feature, count in self._n_known.items() if not count]
+        blank = [
+            feature
+            for feature, count in self._n_known.items()
+            if not count and feature in self.used
+        ]
         blank *= self._n_rows > 1
         if blank:
             note(describe_blank(blank, self.schema))
@@ -197,9 +202,11 @@ class Trained:
     ) -> ModelReader:
         model = self.booster.model
         habits = Habits.from_text(self.booster.attr(ATTRIBUTE))
-        return ModelReader(
+        reader = ModelReader(
             self.paths, self.settings, model.schema, model.classes, habits, wanted, optional
         )
+        reader.used = set(model.splits()[0].tolist())
+        return reader
 
     def labelled(self) -> tuple[Sheet, DMatrix]:
         sheet = self.reader().read()

@@ -25,7 +25,7 @@ class BlankColumnWarning(UserWarning):
 def check_predictable(table: Table, schema: Schema, splits: Splits) -> None:
     """Refuse bins that cannot give exact predictions, and warn of wholly new or missing columns."""
     source = table.origin if isinstance(table, MatchedTable) else table
-    if isinstance(source, Binned):
+    if isinstance(source, Binned) and table.shape[0]:
         _refuse_other_bins(table, source, schema, splits)
     elif table.shape[0] > 1 and isinstance(source, DenseTable | FrameTable):
         _warn_of_blank_columns(table, schema, splits)
@@ -74,7 +74,7 @@ def _warn_of_blank_columns(table: Table, schema: Schema, splits: Splits) -> None
             features = found if features is None else features[found]
             if not len(features):
                 return
-        features = np.intersect1d(features, splits()[0])
+        features = np.setdiff1d(np.intersect1d(features, splits()[0]), list(schema.left_out))
         is_blank = np.ones(len(features), bool)
         for batch in table.batches(CPU, features) if len(features) else ():
             is_blank &= _are_blank(batch, features, schema)

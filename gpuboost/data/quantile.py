@@ -105,7 +105,7 @@ class QuantileDMatrix(DMatrix):
             self.schema = inferred.schema
             self._inferred = self.schema, None
             del inferred
-        if not (self.suits_bins and (ref is None or ref.suits_bins)):
+        if not (self.num_col() and self.suits_bins and (ref is None or ref.suits_bins)):
             self.table = self.table.snapshot()
             return
         backend = select_backend(params.device, self.table.home, quiet=True)
