@@ -8,10 +8,10 @@ os.environ["MLFLOW_ALLOW_FILE_STORE"] = "true"  # A folder needs no server and n
 
 import mlflow
 import numpy as np
-import xgboost
 from sklearn.datasets import load_diabetes
 from sklearn.model_selection import train_test_split
 
+import gpuboost.mlflow
 from gpuboost import GPUBoostRegressor
 from gpuboost.integration import MLflowCallback
 
@@ -25,12 +25,9 @@ with mlflow.start_run() as run:
     )
     model.fit(X_train, y_train)
     mlflow.log_metric("test_r2", model.score(X_test, y_test))
-    # As XGBoost's own estimator, the model is served without gpuboost.
-    logged = mlflow.xgboost.log_model(
-        model.to_xgboost(), name="model", pip_requirements=[f"xgboost=={xgboost.__version__}"]
-    )
+    logged = gpuboost.mlflow.log_model(model, name="model")
 
 history = mlflow.MlflowClient().get_metric_history(run.info.run_id, "validation_0-rmse")
 print(f"Logged {len(history)} rounds; the best was {model.best_iteration}")
 served = mlflow.pyfunc.load_model(logged.model_uri).predict(X_test)
-print("Served predictions agree:", np.allclose(served, model.predict(X_test), rtol=1e-5))
+print("Served predictions agree:", np.array_equal(served, model.predict(X_test)))

@@ -235,6 +235,18 @@ def test_estimators_equal_their_local_twins(client, name):
     assert model.score(*data) == expected.score(x, y)
 
 
+@pytest.mark.parametrize("key", ["groups", "time"])
+def test_split_keys_and_class_weights_span_the_workers(client, key):
+    x, y = low_cardinality(900)
+    frame, labels = pd.DataFrame(x, columns=list("abcdef")), pd.Series(np.where(y > 1, "hi", "lo"))
+    params = {"n_estimators": 3, "early_stopping_rounds": 3, "class_weight": "balanced"}
+    local = gb.XGBClassifier(**params).fit(frame, labels, **{key: "f"})
+    for given in ("f", spread(frame.f)):
+        model = gbd.DaskXGBClassifier(**params).fit(spread(frame), spread(labels), **{key: given})
+        assert_same_trees(model.get_booster(), local.get_booster())
+        assert model.evals_result() == local.evals_result()
+
+
 def test_a_fit_opens_no_port(client):
     def listening():
         sockets = psutil.Process().net_connections()

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn.model_selection import GroupKFold, KFold
+import sklearn
+from sklearn.model_selection import GroupKFold, KFold, cross_val_score
 from sklearn.utils.class_weight import compute_sample_weight
 
 import gpuboost as gb
@@ -158,3 +159,14 @@ def test_class_weights_are_row_weights(class_weight):
 def test_bad_class_weights_are_refused(class_weight):
     with pytest.raises(ValueError, match="class_weight"):
         gb.XGBClassifier(class_weight=class_weight).fit(X, Y > 0)
+
+
+def test_metadata_routing_carries_groups_and_offsets():
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = gb.XGBRegressor(n_estimators=2)
+        model.set_fit_request(base_margin=True).set_score_request(base_margin=True)
+        given = {"groups": GROUP, "base_margin": DAY}
+        scores = cross_val_score(
+            model, X, Y + DAY, cv=GroupKFold(2), params=given, error_score="raise"
+        )
+    assert scores.min() > 0.99

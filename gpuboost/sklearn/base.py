@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from sklearn.utils import Tags
 
@@ -40,6 +40,9 @@ def _would_change_link(objective: str | None, start: Booster) -> bool:
 @document_parameters()
 class XGBModel(FittedModel):
     """The base of all estimators. By itself it fits any objective that takes numbers as labels."""
+
+    # Under metadata routing, a search's groups go to its splitter alone unless asked for.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.stats import rankdata
@@ -51,6 +51,8 @@ def _results(tuned: Tuned) -> dict[str, Any]:
 
 
 class _Tuning(XGBModel):
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
     best_params_: dict[str, Any]
     best_index_: int
     best_score_: float
