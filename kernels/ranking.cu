@@ -4,7 +4,7 @@
 // Launch: grid (any), block a multiple of 32; a thread takes one row and all of its partners.
 //
 // Invariants
-//   The caller zeroes sums and pulls; threads only add integers, so scheduling cannot matter.
+//   The caller zeroes sums, pulls and costs; threads only add integers, so scheduling cannot matter.
 //   A query's units keep the sum of all of its terms under 2^62.
 #include "hashing.cuh"
 #include "runs.cuh"
@@ -12,6 +12,7 @@
 #define SWAP_NDCG 1
 #define SWAP_MAP 2
 #define RECIPROCAL_UNIT 0x1p-52
+#define LARGEST_COST 100.0
 
 struct Ranking {
   const i64* offsets;
@@ -25,7 +26,10 @@ struct Ranking {
   const i64* reciprocals;    // By place: the running sum of 1/rank over relevant rows. Likewise.
   i64* sums;                 // [2, n_rows]: gradients and hessians.
   i64* pulls;                // [n_queries]: the sum of the pairs' absolute gradients.
+  const double* bias;        // [2, n_positions]
+  i64* costs;                // [2, n_rows]
   i64 n_rows;
+  int n_positions;           // 0 without bias.
   int swap;
   int n_partners;
   bool divides_by_gap;
@@ -57,6 +61,15 @@ __device__ inline Query read_query(const Ranking& r, int query) {
   return {start, stop, r.units[query], r.divides_by_gap && !all_tie};
 }
 
+// Adds a pair's cost to both of its rows, and returns what its terms are divided by.
+__device__ inline double note_cost(const Ranking& r, const Query& query, i64 better, i64 worse, double cost) {
+  if (max(better, worse) - query.start >= r.n_positions) return 1;
+  double better_ratio = r.bias[better - query.start], worse_ratio = r.bias[r.n_positions + worse - query.start];
+  if (worse_ratio > 0) atomic_add(r.costs + better, (i64)rint(cost / worse_ratio));
+  if (better_ratio > 0) atomic_add(r.costs + r.n_rows + worse, (i64)rint(cost / better_ratio));
+  return better_ratio > 0 && worse_ratio > 0 ? better_ratio * worse_ratio : 1;
+}
+
 // The upper row's terms; the lower one has the opposite gradient. Their gains differ.
 __device__ inline Terms pair_terms(const Ranking& r, const Query& query, const Ranked& upper, const Ranked& lower) {
   i64 upper_rank = upper.place - query.start, lower_rank = lower.place - query.start;
@@ -72,7 +85,12 @@ __device__ inline Terms pair_terms(const Ranking& r, const Query& query, const R
   if (query.divides_by_gap) change /= gap + 0.01;
   double odds = exp(-gap), stays = 1 / (1 + odds), flips = odds * stays;
   change *= query.units;
-  double gradient = upper.gain > lower.gain ? -flips : stays;
+  bool in_order = upper.gain > lower.gain;
+  if (r.n_positions) {
+    double cost = fmin(log1p(odds) + (in_order ? gap : 0), LARGEST_COST) * change;
+    change /= note_cost(r, query, in_order ? upper.row : lower.row, in_order ? lower.row : upper.row, cost);
+  }
+  double gradient = in_order ? -flips : stays;
   return {(i64)rint(gradient * change), (i64)rint(2 * flips * stays * change)};
 }
 

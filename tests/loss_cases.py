@@ -56,7 +56,8 @@ class Case:
 
 
 def _aft(noise):
-    options = {"aft_loss_distribution": noise, "aft_loss_distribution_scale": 1.25}
+    """From this start and with so much noise, no row is where the hessian has a floor."""
+    options = {"aft_loss_distribution": noise, "aft_loss_distribution_scale": 4, "base_score": 1}
     return Case("survival:aft", BOUNDS, "aft-nloglik interval-regression-accuracy", options)
 
 

@@ -1,10 +1,13 @@
 """Metrics against scikit-learn and hand-worked cases. test_objectives.py has XGBoost's scores."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics as reference
 
+from gpuboost.callback import guess_direction
 from gpuboost.metrics import METRICS, is_maximized, make_metrics
 from tests.loss_cases import (
     BINARY,
@@ -29,9 +32,9 @@ def score(name, params, margin, **info):
     return score_of(name, params, targets_for(info), np.array(margin, float))
 
 
-def test_every_metric_is_held_against_xgboost():
+def test_every_metric_of_xgboosts_is_held_against_xgboost():
     names = {name.split("@")[0] for case in CASES.values() for name in case.metrics.split()}
-    assert names == set(METRICS)
+    assert set(METRICS) - names == {"f1", "r2", "average-precision", "poisson-deviance"}
 
 
 @pytest.mark.parametrize(
@@ -44,13 +47,72 @@ def test_every_metric_is_held_against_xgboost():
             BINARY,
             lambda y, m, **k: reference.log_loss(y, expit(m), **k),
         ),
+        ("r2", "reg:squarederror", REAL, reference.r2_score),
+        ("average_precision", "binary:logistic", BINARY, reference.average_precision_score),
+        ("f1", "binary:logitraw", BINARY, lambda y, m, **k: reference.f1_score(y, m > 0, **k)),
+        (
+            "f1@0.7",
+            "binary:logistic",
+            BINARY,
+            lambda y, m, **k: reference.f1_score(y, expit(m) > 0.7, **k),
+        ),
+        (
+            "poisson-deviance",
+            "count:poisson",
+            np.floor(TIME),
+            lambda y, m, **k: reference.mean_poisson_deviance(y, np.exp(m), **k),
+        ),
         ("rmse", "reg:squarederror", REAL, reference.root_mean_squared_error),
         ("mape", "reg:squarederror", REAL, reference.mean_absolute_percentage_error),
     ],
 )
-def test_scores_match_scikit_learn(name, objective, label, expected):
-    actual = score(name, {"objective": objective}, MARGIN, label=label, weight=WEIGHT)
+def test_scores_match_scikit_learn(backend, name, objective, label, expected):
+    with backend.activate():
+        targets = targets_for({"label": label, "weight": WEIGHT}, backend)
+        actual = score_of(name, {"objective": objective}, targets, MARGIN)
     assert actual == pytest.approx(expected(label, MARGIN, sample_weight=WEIGHT), rel=1e-12)
+
+
+def test_f1_of_classes_is_their_mean(backend):
+    case = CASES["softprob"]
+    with backend.activate():
+        actual = score_of("f1", case.params, targets_for(case.info, backend), case.margin())
+    expected = reference.f1_score(GRADE, case.margin().argmax(axis=0), average="macro")
+    assert actual == pytest.approx(expected, rel=1e-12)
+
+
+def test_r2_of_constant_labels():
+    assert score("r2", {}, [0.1] * 3, label=[0.1] * 3) == 1
+    assert score("r2", {}, [0.1, 0.1, 5], label=[0.1] * 3) == 0
+
+
+@pytest.mark.parametrize("name", ["ndcg@3", "ndcg", "map@4", "map", "pre@2"])
+def test_tied_rows_score_the_mean_over_their_orders(backend, name):
+    margin, label = np.array([3.0, 2, 2, 2, 1, 1]), [0, 1, 0, 1, 1, 0]
+    each = [
+        score(name, RANKING, margin + np.array([0, *middle, *last]) / 10, label=label)
+        for middle in permutations(range(3))
+        for last in permutations(range(2))
+    ]
+    with backend.activate():  # The second query starts with the score that the first ends with.
+        targets = targets_for({"label": label * 2, "group": [6, 6]}, backend)
+        actual = score_of(name, RANKING, targets, np.append(margin, margin - 2))
+    assert actual == pytest.approx(np.mean(each), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("names", "direction"),
+    [
+        ("referral_recall r2_score myAUC top5_accuracy ndcg10 neg_log_loss d2_pinball_score", True),
+        ("my-error PyRMSLE wmae brier_score_loss scorrel_loss", False),
+    ],
+)
+def test_a_custom_metrics_direction_is_read_from_whole_words(names, direction):
+    names = names.split()
+    assert [guess_direction(name) for name in names] == [direction] * len(names)
+    for unclear in "terrain", "sauce", "recall_loss", "1-auc", "neg_auc", "":
+        with pytest.raises(ValueError, match="maximize=True"):
+            guess_direction(unclear)
 
 
 def test_multiclass_auc_leaves_out_an_absent_class():
@@ -120,7 +182,7 @@ def test_tweedie_likelihood_at_power_one_is_finite():
 
 def test_directions():
     assert all(map(is_maximized, ["auc", "ndcg@5-", "map-", "ams@0.1", "pre@3"]))
-    assert [is_maximized(name) for name in ("mape", "error@0.3", "r2")] == [False, False, None]
+    assert [is_maximized(name) for name in ("mape", "error@0.3", "gini")] == [False, False, None]
 
 
 def test_the_default_metric_can_be_dropped():

@@ -16,12 +16,12 @@ from tests.model_cases import CASES, matrix_of, train_case
 from tests.support import fit, low_cardinality
 
 
-def run_onnx(proto, rows):
+def run_onnx(proto, rows, outputs=("prediction", "margin")):
     onnx.checker.check_model(proto, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
-    return session.run(["prediction", "margin"], {"input": rows})
+    return session.run(outputs, rows if isinstance(rows, dict) else {"input": rows})
 
 
 def codes_of(booster, matrix):
@@ -79,6 +79,48 @@ def test_the_onnx_file_describes_its_columns(tmp_path):
     assert stored["categories"]["level"] == [-10, 30]
     with pytest.raises(ValueError, match="dtype must be float32 or float64"):
         booster.to_onnx(dtype=int)
+
+
+def test_onnx_takes_columns_as_they_are_and_gives_labels():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "town": rng.choice(["Омск", "a b", "c", None], 300),
+            "size": pd.Categorical(rng.choice([10, 30, 50, np.nan], 300)),
+            "margin": rng.choice([1.5, 2.5, -999], 300),
+        }
+    )
+    score = (frame.town == "c") + frame["size"].isna() * 1 + (frame.margin < 0)
+    model = gb.XGBClassifier(n_estimators=4, missing=-999).fit(frame, score.map("n{}".format))
+    new = frame.astype({"size": float})
+    new.loc[:9, "town"] = "unseen"
+    new.loc[5:20, "size"] = 20.0
+    columns = {name: new[name].to_numpy() for name in new}
+    columns["town"] = new.town.fillna("").to_numpy(object)
+    proto = model.get_booster().to_onnx(by_column=True)
+    chances, margin, labels = run_onnx(proto, columns, ["prediction", "margin_", "label"])
+    np.testing.assert_allclose(chances, model.predict_proba(new), rtol=1e-12)
+    np.testing.assert_allclose(margin, model.predict(new, output_margin=True), atol=1e-12)
+    assert labels[:, 0].tolist() == model.predict(new).tolist()
+
+
+@pytest.mark.parametrize("objective", ["binary:logistic", "reg:squarederror"])
+def test_onnx_labels_of_two_classes(objective):
+    x, y = low_cardinality(100, 2)
+    model = gb.XGBClassifier(n_estimators=3, objective=objective).fit(x, np.where(y > 0, 7, -1))
+    proto = model.get_booster().to_onnx(dtype="float32", by_column=True)
+    (labels,) = run_onnx(proto, {"f0": x[:, 0].copy(), "f1": x[:, 1].copy()}, ["label"])
+    assert labels[:, 0].tolist() == model.predict(x).tolist()
+
+
+def test_onnx_takes_an_offset_or_else_zero():
+    x, y = low_cardinality(100)
+    offset = np.linspace(-1, 1, 100)
+    booster = fit(x, np.exp(y), {"objective": "count:poisson"}, base_margin=offset)
+    proto = booster.to_onnx(dtype="float32")
+    for given in {}, {"base_margin": offset[:, None]}:
+        actual = run_onnx(proto, {"input": x} | given)[0][:, 0]
+        np.testing.assert_allclose(actual, booster.inplace_predict(x, **given), rtol=1e-12)
 
 
 REFUSED = {"linear", "linear-classes", "reg:expectileerror"}

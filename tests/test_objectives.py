@@ -24,7 +24,7 @@ from tests.loss_cases import (
     objective_for,
     targets_for,
 )
-from tests.support import fit
+from tests.support import assert_same_trees, fit
 
 
 def test_every_objective_has_a_case():
@@ -36,6 +36,8 @@ def test_every_objective_has_a_case():
 def test_predictions_and_scores_match_xgboost(xgboost, name, weighted):
     case = CASES[name]
     info = case.weighted() if weighted and name != "cox" else case.info
+    if "group" in info:  # XGBoost's ranking metrics break ties by row order.
+        info = info | {"base_margin": np.random.default_rng(0).permutation(N_ROWS) / 1024}
     params = case.params | {"device": "cpu", "max_depth": 2}
     params |= {"eval_metric": case.metrics.split()} if weighted else {}
     results = []
@@ -67,7 +69,7 @@ def cox_loss(margin, label=CENSORED, weight=WEIGHT):
 def aft_loss(noise):
     def loss(margin):
         with np.errstate(divide="ignore"):
-            low, high = ((np.log(bound) - margin[0]) / 1.25 for bound in BOUNDS.values())
+            low, high = ((np.log(bound) - margin[0]) / 4 for bound in BOUNDS.values())
             return -np.where(low == high, noise.logpdf(low), np.log(noise.sf(low) - noise.sf(high)))
 
     return loss
@@ -149,7 +151,8 @@ def test_squared_log_scales_the_loss_and_keeps_a_positive_hessian():
     targets = targets_for({"label": label, "weight": WEIGHT})
     gradient, hessian = gradients_of({"objective": "reg:squaredlogerror"}, targets, margin)
 
-    scale, error = np.average(label**2, weights=WEIGHT), np.log(11) - np.log1p(label)
+    scale = np.average(label**2 / np.maximum((1 + label) / 16, 1), weights=WEIGHT)
+    error = np.log(11) - np.log1p(label)
     assert_derivatives(
         lambda m: scale * (np.log1p(m) - np.log1p(label)) ** 2 / 2, margin, gradient, hessian, None
     )
@@ -164,6 +167,56 @@ def test_large_targets_converge(objective, share):
     label = np.where(x[:, 0], 5000, 1000)
     model = fit(x, label, {"objective": objective}, rounds=60)
     np.testing.assert_allclose(model.inplace_predict(x), label, rtol=1e-4)
+
+
+def test_squared_log_converges_on_labels_from_zero_to_a_million():
+    x = np.arange(200.0)[:, None] % 8
+    label = np.append(0, 10.0 ** np.arange(7))[x[:, 0].astype(int)]
+    model = fit(x, label, {"objective": "reg:squaredlogerror"}, rounds=100)
+    np.testing.assert_allclose(model.inplace_predict(x), label, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("noise", ["normal", "logistic", "extreme"])
+@pytest.mark.parametrize(
+    "options", [{}, {"eta": 1}, {"aft_loss_distribution_scale": 0.05}], ids=str
+)
+def test_aft_converges_in_any_unit_of_time(noise, options):
+    x = np.arange(120.0)[:, None] % 3
+    params = {"objective": "survival:aft", "aft_loss_distribution": noise} | options
+    scores = []
+    for unit in 1e-9, 365, 1e15:
+        time = unit * 30 ** x[:, 0]
+        data = gb.DMatrix(x, label_lower_bound=time, label_upper_bound=time)
+        model = gb.train(params, data, 50)
+        np.testing.assert_allclose(model.predict(data), time, rtol=1e-2)
+        scores.append(model.score(data)["aft-nloglik"] - np.log(unit))
+    assert scores == pytest.approx([scores[0]] * 3)
+
+
+@pytest.mark.parametrize("name", ["ndcg", "map", "pairwise"])
+def test_position_bias_is_estimated_as_in_xgboost(xgboost, device, name):
+    case = CASES[name]
+    info = {"label": case.info["label"], "group": [10] * 30}
+    params = {"objective": case.objective, "lambdarank_unbiased": True, "max_depth": 2}
+    params |= {"lambdarank_num_pair_per_sample": 8, "lambdarank_bias_norm": 0.5}
+    data = gb.DMatrix(X, **info)
+    ours = gb.train(params | {"device": device}, data, 3)
+    theirs = xgboost.train(params, xgboost.DMatrix(X, **info), 3)
+    # XGBoost works in float32.
+    np.testing.assert_allclose(ours.predict(data), theirs.inplace_predict(X), rtol=0, atol=1e-5)
+    loaded = gb.Booster(model_file=theirs.save_raw())
+    np.testing.assert_allclose(ours.model.position_bias, loaded.model.position_bias, rtol=1e-5)
+    assert not np.allclose(ours.model.position_bias, 1)
+    assert xgboost.train({}, xgboost.DMatrix(X, **info), 1, xgb_model=ours.save_raw())[3]
+
+
+def test_position_bias_resumes_from_a_file(device):
+    params = CASES["ndcg"].params | {"lambdarank_unbiased": True, "lambdarank_pair_method": "mean"}
+    params |= {"max_depth": 2}
+    data = gb.DMatrix(X, **CASES["ndcg"].info)
+    whole = gb.train(params | {"device": "cpu"}, data, 4)
+    resumed = gb.train({"device": device}, data, 2, xgb_model=whole[:2].save_raw())
+    assert_same_trees(resumed, whole)
 
 
 def test_squared_log_recovers_from_beyond_its_pole():
@@ -186,8 +239,8 @@ def test_aft_pulls_back_from_far_in_either_tail(noise):
         (1, BOUNDS["label_upper_bound"] < np.inf),
         (-1, BOUNDS["label_lower_bound"] > 0),
     ):
-        gradient, hessian = gradients_of(case.params, targets_for(BOUNDS), side * margin)[:, 0]
-        assert (side * gradient[is_outside] >= 0.79).all()
+        gradient, hessian = gradients_of(case.params, targets_for(BOUNDS), side * 4 * margin)[:, 0]
+        assert (side * gradient[is_outside] >= 0.249).all()
         assert not gradient[~is_outside].any()
         assert ((hessian > 0) & (hessian <= 15)).all()
 

@@ -115,8 +115,15 @@ def start_model(
     _require_offsets(model, targets)
     # Offsets take the intercept's place, so the trees never see one.
     intercept = np.zeros(n_outputs) if has_offset else model.intercept
-    kept = model_params(params)
-    return replace(model, params=kept, intercept=intercept, has_offset=has_offset, calibration={})
+    targets.loss_states = {model.n_rounds: model.position_bias}
+    return replace(
+        model,
+        params=model_params(params),
+        intercept=intercept,
+        has_offset=has_offset,
+        calibration={},
+        loss_states=targets.loss_states,
+    )
 
 
 def _with_intercept(model: Model, objective: Objective, targets: Targets, is_custom: bool) -> Model:

@@ -16,9 +16,11 @@ METRICS: dict[str, type[Metric]] = {
     "mae": regression.MeanAbsolute,
     "mape": regression.MeanRelative,
     "mphe": regression.MeanPseudoHuber,
+    "r2": regression.Determination,
     "quantile": regression.Pinball,
     "expectile": regression.AsymmetricSquare,
     "poisson-nloglik": regression.PoissonLikelihood,
+    "poisson-deviance": regression.PoissonDeviance,
     "gamma-nloglik": regression.GammaLikelihood,
     "gamma-deviance": regression.GammaDeviance,
     "tweedie-nloglik": regression.TweedieLikelihood,
@@ -26,8 +28,10 @@ METRICS: dict[str, type[Metric]] = {
     "error": classification.ErrorRate,
     "mlogloss": classification.ClassLogLoss,
     "merror": classification.ClassErrorRate,
+    "f1": classification.F1,
     "auc": curves.RocArea,
     "aucpr": curves.PrecisionRecallArea,
+    "average-precision": curves.AveragePrecision,
     "ams": curves.MedianSignificance,
     "cox-nloglik": survival.CoxLikelihood,
     "aft-nloglik": survival.AftLikelihood,
@@ -39,8 +43,8 @@ METRICS: dict[str, type[Metric]] = {
 
 
 def _family(name: str) -> str:
-    """Return "ndcg" for "ndcg@5-"."""
-    return re.sub(r"@.*|-$", "", name)
+    """Return "ndcg" for "ndcg@5-". Words may be joined by underscores, as in scikit-learn."""
+    return re.sub(r"@.*|-$", "", name).replace("_", "-")
 
 
 def make_metric(name: str, objective: Objective) -> Metric:
@@ -48,7 +52,7 @@ def make_metric(name: str, objective: Objective) -> Metric:
     if family not in METRICS:
         nearest = difflib.get_close_matches(family, METRICS, n=1, cutoff=0)[0]
         raise ValueError(f"Unknown eval_metric {name!r}; the nearest valid one is {nearest!r}.")
-    return METRICS[family](name, name.removeprefix(family), objective)
+    return METRICS[family](name, name[len(family) :], objective)
 
 
 def make_metrics(objective: Objective) -> list[Metric]:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.state import Array
-from gpuboost.metrics.base import MeanLoss
+from gpuboost.metrics.base import MeanLoss, Metric
 from gpuboost.objectives.classification import class_labels
-from gpuboost.objectives.links import best_class, identity
-from gpuboost.objectives.targets import UNIT_INTERVAL, Domain, Targets
+from gpuboost.objectives.links import Formula, best_class, identity
+from gpuboost.objectives.targets import UNIT_INTERVAL, ZERO_OR_ONE, Domain, Targets, weighted
 
 LEAST_PROBABILITY = 1e-16
 _ANY_NUMBER = Domain("a threshold", lambda number: True)
@@ -82,3 +82,53 @@ def _class_error(xp: Any, margin: Array, label: Array) -> Array:
 
 class ClassErrorRate(_ClassLoss):
     loss = staticmethod(_class_error)
+
+
+def _f1_terms(
+    xp: Any,
+    margin: Array,
+    label: Array,
+    weight: Array | None,
+    link: Formula,
+    threshold: float | None,
+    counts_both: bool,
+) -> Array:
+    """By output: the rows both predicted and labelled positive, or each of those kinds added."""
+    if threshold is None:
+        predicted = xp.where(xp.output_index(margin) == best_class(xp, margin), 1.0, 0.0)
+        label = xp.where(xp.output_index(margin) == label, 1.0, 0.0)
+    else:
+        predicted = xp.where(link(xp, margin) > threshold, 1.0, 0.0)
+    return weighted(xp, predicted * label if counts_both else predicted + label, weight)
+
+
+class F1(Metric):
+    """Of the positive class; of several classes or label columns, the mean of theirs."""
+
+    maximize = True
+    domain = ZERO_OR_ONE
+
+    def configure(self, suffix: str) -> None:
+        self.threshold: float | None = None
+        if self.is_multiclass:
+            super().configure(suffix)
+        else:
+            self.link = self.objective.probability_link or self.link
+            self.threshold = self.read_number(suffix, _ANY_NUMBER) if suffix else 0.5
+
+    def check(self, targets: Targets, n_outputs: int) -> None:
+        if self.is_multiclass:
+            targets.check_labels(self.name, 1, class_labels(n_outputs))
+        else:
+            super().check(targets, n_outputs)
+
+    def total(self, margin: Array, targets: Targets) -> Array:
+        backend = targets.backend
+        args = margin, targets.label, targets.weight, self.link, self.threshold
+        sums = [targets.sum(backend.map_rows(_f1_terms, *args, both)) for both in (True, False)]
+        return backend.xp.concatenate(sums)
+
+    def finish(self, totals: np.ndarray, targets: Targets) -> float:
+        hits, counts = totals.reshape(2, -1)
+        scores = 2 * hits / np.where(counts > 0, counts, 1)
+        return float(scores[counts > 0].mean() if self.is_multiclass else scores.mean())

@@ -172,6 +172,18 @@ class PrecisionRecallArea(_Area):
         return positives * (negatives > 0)
 
 
+def _precision_at_step(
+    xp: Any, true_0: Array, false_0: Array, true_1: Array, false_1: Array
+) -> Array:
+    return xp.where(true_1 > true_0, (true_1 - true_0) * true_1 / (true_1 + false_1), 0.0)
+
+
+class AveragePrecision(PrecisionRecallArea):
+    """As in scikit-learn, precision is held at its value after each step."""
+
+    step_area = staticmethod(_precision_at_step)
+
+
 def _significance(xp: Any, signal: Array, background: Array, factor: float) -> Array:
     signal, background = signal / factor, background / factor + 10
     excess = (signal + background) * xp.log1p(signal / background) - signal

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.state import Array
+from gpuboost.collective import SOLO
 from gpuboost.metrics.base import Metric
 from gpuboost.objectives import queries as facts
 from gpuboost.objectives.ranking import WHOLE_LIST
@@ -17,8 +18,26 @@ def _product(xp: Any, merit: Array, worth: Array) -> Array:
     return merit * worth
 
 
+class _Ties:
+    """The rows by falling score. Arrays are by place, and describe its run of equal scores."""
+
+    def __init__(self, targets: Targets, scores: Array) -> None:
+        self.backend = targets.backend
+        self.order = facts.order_queries(targets, scores)
+        self.run = facts.number_runs(targets, scores.take(self.order))
+        self.first = self.backend.xp.searchsorted(self.run, self.run, side="left")
+        self.size = self.backend.xp.searchsorted(self.run, self.run, side="right") - self.first
+
+    def total(self, by_row: Array) -> Array:
+        values = by_row.take(self.order)
+        return self.backend.sum_groups(values, self.run, len(values), SOLO).take(self.run)
+
+
 class _QueryMean(Metric):
-    """A sum over places of the merit of the row there, times what the place is worth."""
+    """A sum over places of the merit of the row there, times what the place is worth.
+
+    A place's merit is its mean over all orders of the rows that tie.
+    """
 
     maximize = True
     is_pointwise = False
@@ -32,9 +51,9 @@ class _QueryMean(Metric):
         depth = self.read_number(suffix, _DEPTHS) if suffix else self.default_depth
         self.depth = min(int(depth), WHOLE_LIST)
 
-    def merits(self, targets: Targets, order: Array) -> Array:
+    def merits(self, targets: Targets, ties: _Ties) -> Array:
         """float64 (n_rows), by place."""
-        return targets.label[0].take(order)
+        return ties.total(targets.label[0]) / ties.size
 
     def discounts(self, targets: Targets, rank: Array) -> Array:
         return rank < self.depth
@@ -55,7 +74,7 @@ class _QueryMean(Metric):
 
     def total(self, margin: Array, targets: Targets) -> Array:
         scores = self.predictions(targets.backend, margin)[0]
-        merits = self.merits(targets, facts.order_queries(targets, scores))
+        merits = self.merits(targets, _Ties(targets, scores))
         worth, _ = targets.derive(self._plan)
         return targets.sum(targets.backend.map_rows(_product, merits, worth))
 
@@ -69,8 +88,8 @@ class Ndcg(_QueryMean):
         super().configure(suffix)
         self.domain = facts.relevance_domain(self.params.ndcg_exp_gain)
 
-    def merits(self, targets: Targets, order: Array) -> Array:
-        return targets.derive(facts.gains, self.params.ndcg_exp_gain).take(order)
+    def merits(self, targets: Targets, ties: _Ties) -> Array:
+        return ties.total(targets.derive(facts.gains, self.params.ndcg_exp_gain)) / ties.size
 
     def discounts(self, targets: Targets, rank: Array) -> Array:
         return facts.place_discounts(targets, self.depth)
@@ -79,10 +98,18 @@ class Ndcg(_QueryMean):
         return targets.derive(facts.ideal_dcg, self.params.ndcg_exp_gain, self.depth)
 
 
+def _expected_hits(xp: Any, relevant: Array, size: Array, before: Array, ahead: Array) -> Array:
+    """The chance that a place is relevant, times the relevant rows through it if it is."""
+    return relevant / size * (before + 1 + ahead * (relevant - 1) / xp.maximum(size - 1, 1.0))
+
+
 class AveragePrecision(_QueryMean):
-    def merits(self, targets: Targets, order: Array) -> Array:
-        relevance = super().merits(targets, order)
-        return relevance * facts.count_hits(targets, relevance)
+    def merits(self, targets: Targets, ties: _Ties) -> Array:
+        relevance = targets.label[0].take(ties.order)
+        before = (facts.count_hits(targets, relevance) - relevance).take(ties.first)
+        ahead = targets.backend.xp.arange(targets.n_rows) - ties.first
+        args = ties.total(targets.label[0]), ties.size, before, ahead
+        return targets.backend.map_rows(_expected_hits, *args)[0]
 
     def discounts(self, targets: Targets, rank: Array) -> Array:
         return (rank < self.depth) / (rank.astype(np.float64) + 1)

@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.state import Array
-from gpuboost.metrics.base import MeanLoss
+from gpuboost.metrics.base import MeanLoss, Metric
+from gpuboost.objectives.links import Formula
 from gpuboost.objectives.robust import asymmetric_square, read_levels
-from gpuboost.objectives.targets import ABOVE_MINUS_ONE, NON_NEGATIVE, Domain, Targets
+from gpuboost.objectives.targets import ABOVE_MINUS_ONE, NON_NEGATIVE, Domain, Targets, weighted
 
 _SMALL = 1e-6  # Keeps a logarithm's argument positive.
 _LEAST_RATE = 1e-16
+_MEAN_ROUNDING = 2.0**-50  # Constant labels may differ from their mean by this share.
 _TWEEDIE_POWERS = Domain("a power in [1, 2)", lambda power: 1 <= power < 2)
 
 
@@ -23,6 +25,40 @@ class RootMeanSquare(MeanLoss):
 
     def finish(self, totals: np.ndarray, targets: Targets) -> float:
         return super().finish(totals, targets) ** 0.5
+
+
+def _weighted_square(
+    xp: Any, link: Formula, margin: Array, label: Array, weight: Array | None
+) -> Array:
+    return weighted(xp, _squared(xp, link(xp, margin), label), weight)
+
+
+def _label_variances(targets: Targets) -> np.ndarray:
+    backend = targets.backend
+    means = targets.mean(targets.label)
+    squares = backend.map_rows(_squared, backend.to_device(means[:, None]), targets.label)
+    variances = targets.mean(squares)
+    return np.where(variances > (_MEAN_ROUNDING * means) ** 2, variances, 0)
+
+
+class Determination(Metric):
+    """R², as the mean over outputs. Constant labels score 1 if predicted exactly, and else 0."""
+
+    maximize = True
+
+    def check(self, targets: Targets, n_outputs: int) -> None:
+        super().check(targets, n_outputs)
+        targets.derive(_label_variances)
+
+    def total(self, margin: Array, targets: Targets) -> Array:
+        args = self.link, margin, targets.label, targets.weight
+        return targets.sum(targets.backend.map_rows(_weighted_square, *args))
+
+    def finish(self, totals: np.ndarray, targets: Targets) -> float:
+        errors = totals / targets.total_weight
+        variances = targets.derive(_label_variances)
+        unexplained = np.divide(errors, variances, out=np.sign(errors), where=variances > 0)
+        return float(1 - unexplained.mean())
 
 
 def _squared_log(xp: Any, prediction: Array, label: Array) -> Array:
@@ -123,6 +159,16 @@ class PoissonLikelihood(MeanLoss):
 
     def operands(self, targets: Targets) -> tuple[Any, ...]:
         return targets.label, targets.derive(_log_factorials)
+
+
+def _poisson_deviance(xp: Any, prediction: Array, label: Array) -> Array:
+    rate = xp.maximum(prediction, _LEAST_RATE)
+    return 2 * (xp.where(label > 0, label * xp.log(label / rate), 0.0) - label + rate)
+
+
+class PoissonDeviance(MeanLoss):
+    domain = NON_NEGATIVE
+    loss = staticmethod(_poisson_deviance)
 
 
 def _gamma(xp: Any, prediction: Array, label: Array) -> Array:

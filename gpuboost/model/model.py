@@ -35,6 +35,13 @@ class Model:
     has_offset: bool = False  # Trained with a base margin, so its intercept is 0.
     # Named float64 or uint8 vectors that calibrate prediction intervals for exactly these rounds.
     calibration: dict[str, np.ndarray] = field(default_factory=dict)
+    # By number of rounds, what the loss has learnt beside the trees. A running fit adds entries.
+    loss_states: dict[int, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def position_bias(self) -> np.ndarray:
+        """The estimate of `lambdarank_unbiased` after the last round; empty if there is none."""
+        return self.loss_states.get(self.n_rounds, np.zeros(0))
 
     @property
     def n_outputs(self) -> int:

@@ -1,15 +1,14 @@
 """A model as an ONNX graph that compares and adds in float64, as gpuboost does."""
 
 import json
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import Categories
-from gpuboost.files import write_atomically
+from gpuboost.data.schema import Categories, Schema
+from gpuboost.files import FilePath, write_atomically
 from gpuboost.model.file.trees import list_categories
 from gpuboost.model.forest import Forest, offsets_of
 from gpuboost.model.model import Model
@@ -23,6 +22,7 @@ except ImportError:
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
 _IR_VERSION = 10
 _BRANCH_LT, _BRANCH_MEMBER = 1, 6
+_MISSING_CODE = -1
 _DOUBLE = TensorProto.DOUBLE
 
 
@@ -30,32 +30,130 @@ class _Graph:
     def __init__(self) -> None:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
+        self.inputs: list[Any] = []
+        self.outputs: list[Any] = []
 
     def apply(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node over names and constants, and return the name of its first output."""
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        name = attributes.pop("output", f"{operator}_{len(self.nodes)}")
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        name = attributes.pop("output", f"gpuboost/{operator}_{len(self.nodes)}")
         outputs = [name, f"{name}_indices"] if operator == "TopK" else [name]
         self.nodes.append(helper.make_node(operator, names, outputs, **attributes))
         return name
 
-    def _constant(self, value: Any) -> str:
-        name = f"constant_{len(self.constants)}"
+    def constant(self, value: Any, name: str = "") -> str:
+        name = name or f"gpuboost/constant_{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
+    def _declare(self, ports: list[Any], name: str, dtype: Any, *widths: int) -> str:
+        """Columns come first, and keep their names if another port has the same."""
+        while any(port.name == name for port in self.inputs):
+            name += "_"
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        ports.append(helper.make_tensor_value_info(name, element, ["rows", *widths]))
+        return name
 
-def to_onnx(model: Model, path: str | os.PathLike[str] | None, dtype: Any, by_column: bool) -> Any:
-    dtype, schema, graph = np.dtype(dtype), model.schema, _Graph()
+    def input(self, name: str, dtype: Any, *widths: int) -> str:
+        return self._declare(self.inputs, name, dtype, *widths)
+
+    def output(self, name: str, values: str, dtype: Any, width: int) -> None:
+        self.apply("Identity", values, output=self._declare(self.outputs, name, dtype, width))
+
+
+def to_onnx(model: Model, path: FilePath | None, dtype: Any, by_column: bool) -> Any:
+    dtype = np.dtype(dtype)
     if dtype not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {dtype}.")
-    rows = "input"
-    if not np.isnan(schema.missing):
-        markers = np.full(schema.n_features, schema.missing, dtype)
-        markers[[*schema.categories, *schema.times]] = np.nan  # These arrive converted.
-        is_marker = graph.apply("Equal", rows, markers)
-        rows = graph.apply("Where", is_marker, dtype.type(np.nan), rows)
-    rows = graph.apply("Cast", rows, to=TensorProto.DOUBLE)
+    graph = _Graph()
+    objective = model.objective
+    rows = (_read_columns if by_column else _read_matrix)(graph, model.schema, dtype)
+    margin = _margin(graph, model, rows)
+    width = 1 if objective.link is links.best_class else model.n_outputs
+    graph.output(
+        "prediction", _predictions(graph, margin, objective, model.n_outputs), float, width
+    )
+    graph.output("margin", margin, float, model.n_outputs)
+    if by_column and model.classes is not None:
+        _add_labels(graph, model, margin)
+    proto = helper.make_model(
+        helper.make_graph(graph.nodes, "gpuboost", graph.inputs, graph.outputs, graph.constants),
+        producer_name="gpuboost",
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid(*pair) for pair in _OPSETS.items()],
+    )
+    described = {
+        "feature_names": model.schema.feature_names,
+        "categories": Categories(model.schema).to_dict(),
+        "classes": None if model.classes is None else model.classes.tolist(),
+    }
+    helper.set_model_props(proto, {k: json.dumps(v, default=str) for k, v in described.items()})
+    if path is not None:
+        write_atomically(path, proto.SerializeToString())
+    return proto
+
+
+def _markers(schema: Schema) -> list[float]:
+    return [marker for marker in (schema.missing, *schema.notation.numbers) if marker == marker]
+
+
+def _blank(graph: _Graph, values: str, markers: list[Any]) -> str:
+    for marker in markers:
+        is_marker = graph.apply("Equal", values, marker)
+        values = graph.apply("Where", is_marker, marker.dtype.type(np.nan), values)
+    return graph.apply("Cast", values, to=_DOUBLE)
+
+
+def _read_matrix(graph: _Graph, schema: Schema, dtype: np.dtype) -> str:
+    markers = np.array(_markers(schema), dtype)[:, None].repeat(schema.n_features, axis=1)
+    markers[:, [*schema.categories, *schema.times]] = np.nan  # These arrive converted.
+    return _blank(graph, graph.input("input", dtype, schema.n_features), list(markers))
+
+
+def _read_columns(graph: _Graph, schema: Schema, dtype: np.dtype) -> str:
+    columns = {}
+    for feature in range(schema.n_features):
+        name = schema.name_of(feature)
+        if feature in schema.left_out:
+            continue
+        if feature in schema.categories:
+            column = _codes(graph, name, schema.categories[feature], _markers(schema))
+        elif feature in schema.times:  # float32 would merge their seconds.
+            column = graph.input(name, np.float64)
+        else:
+            markers = list(np.array(_markers(schema), dtype))
+            column = _blank(graph, graph.input(name, dtype), markers)
+        columns[feature] = graph.apply("Unsqueeze", column, np.ones(1, np.int64))
+    stand_in = next(iter(columns.values()))  # No tree reads a column that was left out.
+    return graph.apply(
+        "Concat", *(columns.get(f, stand_in) for f in range(schema.n_features)), axis=1
+    )
+
+
+def _codes(graph: _Graph, name: str, known: np.ndarray, markers: list[float]) -> str:
+    """Look a column's values up. An unseen one gets the code after the known ones."""
+    codes: dict[Any, int]
+    if known.dtype == object or np.abs(known.astype(float)).max(initial=0) >= 2**53:
+        values = graph.input(name, object)
+        codes = {"": _MISSING_CODE} | {str(value): code for code, value in enumerate(known)}
+        keys = {"keys_strings": list(codes)}
+    else:
+        values = graph.input(name, np.float64)
+        codes = dict.fromkeys([np.nan, *markers], _MISSING_CODE)
+        codes |= {float(value): code for code, value in enumerate(known)}
+        keys = {"keys_tensor": numpy_helper.from_array(np.array(list(codes)))}
+    found = graph.apply(
+        "LabelEncoder",
+        values,
+        domain="ai.onnx.ml",
+        values_int64s=list(codes.values()),
+        default_int64=len(known),
+        **keys,
+    )
+    return _blank(graph, graph.apply("Cast", found, to=_DOUBLE), [np.float64(_MISSING_CODE)])
+
+
+def _margin(graph: _Graph, model: Model, rows: str) -> str:
     if model.linear is None:
         ensemble = _ensemble(model.forest)
         total = graph.apply(
@@ -66,36 +164,31 @@ def to_onnx(model: Model, path: str | os.PathLike[str] | None, dtype: Any, by_co
         total = graph.apply(
             "Add", graph.apply("MatMul", rows, model.linear.weights), model.linear.bias
         )
-    margin = graph.apply("Add", total, model.intercept, output="margin")
+    if not model.has_offset:
+        return graph.apply("Add", total, model.intercept)
+    # An input that has a constant of its name may be left out.
+    offset = graph.input("base_margin", np.float64, model.n_outputs)
+    return graph.apply("Add", total, graph.constant(model.intercept[None], offset))
+
+
+def _add_labels(graph: _Graph, model: Model, margin: str) -> None:
+    """The graph's form of `Objective.decide`. Labels other than numbers become text."""
+    assert model.classes is not None
     objective = model.objective
-    graph.apply(
-        "Identity", _predictions(graph, margin, objective, model.n_outputs), output="prediction"
-    )
-
-    def matrix(name: str, kind: Any, width: int) -> Any:
-        element = helper.np_dtype_to_tensor_dtype(np.dtype(kind))
-        return helper.make_tensor_value_info(name, element, ["rows", width])
-
-    outputs = [
-        matrix("prediction", float, 1 if objective.link is links.best_class else model.n_outputs),
-        matrix("margin", float, model.n_outputs),
-    ]
-    inputs = [matrix("input", dtype, schema.n_features)]
-    proto = helper.make_model(
-        helper.make_graph(graph.nodes, "gpuboost", inputs, outputs, graph.constants),
-        producer_name="gpuboost",
-        ir_version=_IR_VERSION,
-        opset_imports=[helper.make_opsetid(*pair) for pair in _OPSETS.items()],
-    )
-    described = {
-        "feature_names": schema.feature_names,
-        "categories": Categories(schema).to_dict(),
-        "classes": None if model.classes is None else model.classes.tolist(),
-    }
-    helper.set_model_props(proto, {k: json.dumps(v, default=str) for k, v in described.items()})
-    if path is not None:
-        write_atomically(path, proto.SerializeToString())
-    return proto
+    if objective.is_multiclass:
+        indices = graph.apply("ArgMax", margin, axis=1)
+    else:
+        scores = margin
+        if not objective.is_centred:
+            scores = graph.apply(
+                "Sub", _predictions(graph, margin, objective, model.n_outputs), objective.threshold
+            )
+        indices = graph.apply("Cast", graph.apply("Greater", scores, 0.0), to=TensorProto.INT64)
+    classes = model.classes
+    if classes.dtype.kind not in "biuf":
+        classes = np.array([str(label) for label in classes], object)
+    width = 1 if objective.is_multiclass else model.n_outputs
+    graph.output("label", graph.apply("Gather", classes, indices), classes.dtype, width)
 
 
 def _predictions(graph: _Graph, margin: str, objective: Objective, n_outputs: int) -> str:

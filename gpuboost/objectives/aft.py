@@ -11,9 +11,10 @@ from gpuboost.objectives.links import sigmoid
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Params
 
-# These two are in units of the noise.
+# These three are in units of the noise.
 _STEEPEST = 15.0
 _OVERSHOOT = 2.0  # Newton's method converges from this far, under each distribution.
+_WIDEST_ENTRY = 6.0  # How far a step may go into a censored row's interval.
 _LEAST_LIKELIHOOD = 1e-12
 _FARTHEST = 700.0  # Stands in for infinite noise; its exponential is finite.
 _LEAST_MASS = 1e-290  # A smaller probability has lost its digits.
@@ -95,10 +96,11 @@ def _aft(
     slope = xp.where(is_point, xp.where(is_above, low_slope, high_slope), slope)
     curvature = xp.where(is_point, xp.where(is_above, low_curvature, high_curvature), curvature)
     # In a tail the loss is nearly straight, and its own curvature would throw a row far past its
-    # time. The floor ends a row's step near its bound; a slope that is cut off leads right to it.
+    # time. The floor ends a row's step near its bounds; a slope that is cut off leads right to them.
     distance = xp.maximum(low, 0.0) + xp.maximum(-high, 0.0)
     steepness = xp.minimum(xp.abs(slope), _STEEPEST)
-    floored = xp.maximum(xp.minimum(curvature, _STEEPEST), steepness / (distance + _OVERSHOOT))
+    longest_step = distance + xp.minimum(high - low, _WIDEST_ENTRY) + _OVERSHOOT
+    floored = xp.maximum(xp.minimum(curvature, _STEEPEST), steepness / longest_step)
     curvature = xp.where(steepness < _STEEPEST, floored, _STEEPEST / xp.maximum(distance, 1.0))
     gradient = xp.where(slope < 0, -steepness, steepness) / scale
     return gradient, xp.maximum(curvature / (scale * scale), LEAST_HESSIAN)
@@ -106,8 +108,12 @@ def _aft(
 
 def _typical_log_time(xp: Any, log_lower: Array, log_upper: Array, which: Array) -> Array:
     """Output 0 is the mean of the bounds that are known, and output 1 whether any is."""
-    n_known = 2.0 - xp.where(xp.isinf(log_lower), 1.0, 0.0) - xp.where(xp.isinf(log_upper), 1.0, 0.0)
-    total = xp.where(xp.isinf(log_lower), 0.0, log_lower) + xp.where(xp.isinf(log_upper), 0.0, log_upper)
+    n_known = (
+        2.0 - xp.where(xp.isinf(log_lower), 1.0, 0.0) - xp.where(xp.isinf(log_upper), 1.0, 0.0)
+    )
+    total = xp.where(xp.isinf(log_lower), 0.0, log_lower) + xp.where(
+        xp.isinf(log_upper), 0.0, log_upper
+    )
     return xp.where(which == 0, total / xp.maximum(n_known, 1.0), xp.minimum(n_known, 1.0))
 
 

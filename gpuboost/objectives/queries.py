@@ -54,12 +54,16 @@ def ideal_order(targets: Targets) -> Array:
     return order_queries(targets, targets.label[0])
 
 
-def ideal_grades(targets: Targets) -> Array:
-    """Number the runs of equal labels in the ideal order, on through the queries: (n_rows)."""
-    label = targets.label[0].take(targets.derive(ideal_order))
+def number_runs(targets: Targets, by_place: Array) -> Array:
+    """Number each query's runs of equal values from 0, on through the queries: int32 (n_rows)."""
     is_first = targets.derive(read_queries).rank == 0
-    is_first[1:] |= label[1:] != label[:-1]
-    return targets.backend.xp.cumsum(is_first, dtype=np.int64)
+    is_first[1:] |= by_place[1:] != by_place[:-1]
+    return targets.backend.xp.cumsum(is_first, dtype=np.int32) - 1
+
+
+def ideal_grades(targets: Targets) -> Array:
+    """Number the runs of equal labels in the ideal order."""
+    return number_runs(targets, targets.label[0].take(targets.derive(ideal_order)))
 
 
 def _exponential_gain(xp: Any, label: Array) -> Array:

@@ -1,5 +1,6 @@
 """LambdaMART: a logistic loss on pairs of a query's rows, weighed by what a swap would change."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from gpuboost.objectives.targets import ZERO_OR_ONE, Targets
 from gpuboost.params import Params
 
 WHOLE_LIST = 2**31 - 1  # A depth that no query reaches.
-_LARGEST_GAP_FACTOR = 128  # Bounds 1 / (gap + 0.01).
+_DRAWN_POSITIONS = 32  # Those that get a bias when partners are drawn.
+_LARGEST_GAP_FACTOR = 128  # Bounds 1 / (gap + 0.01), and a pair's cost.
 _LARGEST_MAP_CHANGE = 32  # Bounds the sum of 1/rank over a query.
 
 
@@ -33,6 +35,10 @@ def _reciprocal_ranks(targets: Targets) -> Array:
     return (1 / RECIPROCAL_UNIT / (rank + 1)).astype(np.int64)
 
 
+def _longest_query(targets: Targets) -> int:
+    return max(targets.collective.gather(targets.derive(facts.read_queries).longest))
+
+
 class RankPairwise(Objective):
     task = "ranking"
     parameters = (
@@ -40,6 +46,8 @@ class RankPairwise(Objective):
         "lambdarank_num_pair_per_sample",
         "lambdarank_normalization",
         "lambdarank_score_normalization",
+        "lambdarank_unbiased",
+        "lambdarank_bias_norm",
         "ndcg_exp_gain",
     )
     file_section = "lambdarank_param"
@@ -104,11 +112,44 @@ class RankPairwise(Objective):
             relevance = pairing.gain.take(order)
             hits = facts.count_hits(targets, relevance)
             reciprocals = backend.xp.cumsum(targets.derive(_reciprocal_ranks) * (relevance > 0))
+        if self.params.lambdarank_unbiased:
+            bias = self._bias(targets, round_index)
+            # A power of two as large as any division by ratios keeps the sums from overflowing.
+            least = np.where(bias > 0, bias, 1).min(axis=1, initial=1).prod()
+            room = float(np.ldexp(1.0, np.frexp(1 / least)[1]))
+            costs = backend.xp.zeros((2, targets.n_rows), np.int64)
+            units = pairing.units / room
+            pairing = replace(pairing, units=units, bias=backend.to_device(bias), costs=costs)
+            worth = worth * room
         key = derive(self.params.seed, round_index, Stream.PAIRS)[0]
         sums, pulls = backend.sum_pairs(queries, pairing, margin[0], order, hits, reciprocals, key)
         is_damped = self.params.lambdarank_normalization and not self.draws
         factors = backend.map_rows(_query_factor, pulls, worth, weight, is_damped)
         backend.map_gradients(_scaled, *sums, factors[0].take(queries.query), out=out)
+        if pairing.costs is not None:
+            self._estimate_bias(targets, round_index, pairing.costs * worth.take(queries.query))
+
+    def _bias(self, targets: Targets, round_index: int) -> np.ndarray:
+        """Return host (2, n_positions), which is 1 where no round has estimated it."""
+        longest = targets.derive(_longest_query)
+        bias = np.ones((2, min(longest, _DRAWN_POSITIONS) if self.draws else self.n_partners))
+        known = targets.loss_states.get(round_index, np.zeros(0)).reshape(2, -1)
+        bias[:, : known.shape[1]] = known[:, : bias.shape[1]]
+        return bias
+
+    def _estimate_bias(self, targets: Targets, round_index: int, costs: Array) -> None:
+        """Set each ratio by its position's share of the costs. Waits for the device."""
+        backend = targets.backend
+        bias = self._bias(targets, round_index)
+        count = bias.shape[1]
+        position = backend.xp.minimum(targets.derive(facts.read_queries).rank, count - 1)
+        for ratios, by_row in zip(bias, costs, strict=True):
+            totals = backend.to_host(
+                backend.sum_groups(by_row, position, count, targets.collective)
+            )
+            if totals[0] > 0:
+                ratios[:] = (totals / totals[0]) ** (1 / (1 + self.params.lambdarank_bias_norm))
+        targets.loss_states[round_index + 1] = bias.ravel()
 
 
 class RankNdcg(RankPairwise):

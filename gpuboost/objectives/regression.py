@@ -17,6 +17,8 @@ from gpuboost.objectives.targets import (
 )
 from gpuboost.params import Params, warn_ignored
 
+_LEVEL_OF_WEIGHT_ONE = 16.0  # The squared log error weighs larger predictions more.
+
 
 def _squared(xp: Any, margin: Array, label: Array) -> tuple[Array, float]:
     return margin - label, 1.0
@@ -50,17 +52,25 @@ def _squared_log(xp: Any, margin: Array, log_label: Array, scale: Array) -> tupl
     # The true curvature, 1 − error, vanishes and turns negative as the prediction grows. With
     # this floor a row's own step goes at most half of the way to the pole.
     curvature = xp.maximum(1 - error, 2 * error)
-    return scale * error / level, scale * curvature / (level * (2 * level - (1 + margin)))
+    # Hessians fall with the square of the prediction, and soon span more than fixed-point sums
+    # hold. A weight that depends on the prediction alone leaves each row's best one where it is.
+    weight = scale * xp.maximum(level / _LEVEL_OF_WEIGHT_ONE, 1.0)
+    return weight * error / level, weight * curvature / (level * (2 * level - (1 + margin)))
 
 
 def _log1p(xp: Any, values: Array) -> Array:
     return xp.log1p(values)
 
 
+def _flatness(xp: Any, label: Array) -> Array:
+    """About 1 / hessian of a row that is predicted well."""
+    return label * label / xp.maximum((1 + label) / _LEVEL_OF_WEIGHT_ONE, 1.0)
+
+
 def _log_labels(targets: Targets) -> tuple[Array, Array]:
     """Return ln(1 + label), and the factor that keeps hessians near 1 however large labels are."""
-    scale = np.maximum(targets.mean(targets.label * targets.label), 1)
     backend = targets.backend
+    scale = np.maximum(targets.mean(backend.map_rows(_flatness, targets.label)), 1)
     return backend.map_rows(_log1p, targets.label), backend.to_device(scale[:, None])
 
 

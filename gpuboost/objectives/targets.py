@@ -51,6 +51,7 @@ class Targets:
     collective: Collective
     info: RowInfo
     cache: dict[Any, Any] = field(default_factory=dict)  # For what a loss derives from labels once.
+    loss_states: dict[int, np.ndarray] = field(default_factory=dict)  # The model's: see there.
 
     @property
     def n_rows(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends.hashing import mix, uniform
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.queries import RECIPROCAL_UNIT, Pairing, Queries, Swap
+from gpuboost.backends.queries import LARGEST_COST, RECIPROCAL_UNIT, Pairing, Queries, Swap
 
 _BLOCK_PAIRS = 1 << 15  # Their arrays stay in the CPU's cache.
 
@@ -40,6 +40,22 @@ def _pairs_at_random(
         drawn = own - queries.rank[own] + (uniform(row_keys, draws) * n_others[own]).astype(int)
         other = places[drawn + n_equal[own] * (drawn >= pairing.equals[0][own])]
         yield np.minimum(places[own], other).ravel(), np.maximum(places[own], other).ravel()
+
+
+def _note_costs(
+    queries: Queries, pairing: Pairing, rows: np.ndarray, cost: np.ndarray
+) -> np.ndarray:
+    """Given each pair's better and worse row, add up `pairing.costs` and return its divisor."""
+    assert pairing.bias is not None and pairing.costs is not None
+    positions = queries.rank.take(rows)
+    pairs = np.flatnonzero((positions < pairing.bias.shape[1]).all(axis=0))
+    ratios = np.take_along_axis(pairing.bias, positions[:, pairs], axis=1)
+    for side, other in enumerate(ratios[::-1]):
+        share = cost[pairs] / np.where(other > 0, other, np.inf)
+        np.add.at(pairing.costs[side], rows[side, pairs], np.rint(share).astype(np.int64))
+    divisor = np.ones(len(cost))
+    divisor[pairs] = np.where(ratios.all(axis=0), ratios[0] * ratios[1], 1)
+    return divisor
 
 
 def sum_pairs(
@@ -87,6 +103,10 @@ def sum_pairs(
         stays = 1 / (1 + odds)
         flips = odds * stays
         change = change * units.take(lower)
+        if pairing.bias is not None:
+            rows = order.take(np.where(lead > 0, [upper, lower], [lower, upper]))
+            cost = np.minimum(np.log1p(odds) + np.where(lead > 0, gap, 0), LARGEST_COST) * change
+            change = change / _note_costs(queries, pairing, rows, cost)
         gradient = np.rint(np.where(lead > 0, -flips, stays) * change).astype(np.int64)
         hessian = np.rint(2 * flips * stays * change).astype(np.int64)
         np.add.at(gradients, upper, gradient)

@@ -73,6 +73,7 @@ def write_attribute(model: Model, view: View) -> str:
             "fingerprint": _fingerprint(view),
             "description": json.dumps(description),
             "intercept": model.intercept.astype(np.float64),
+            "position_bias": model.position_bias,
             "calibration": model.calibration,
             **arrays,
         }
@@ -125,6 +126,9 @@ def read_attribute(text: str, view: View) -> Model | None:
         weights = payload.finite("weights", view.linear.weights.size, np.float64)
         bias = payload.finite("bias", n_outputs, np.float64)
         model.linear = Linear(weights.reshape(-1, n_outputs), bias, view.linear.n_rounds)
+    if "position_bias" in payload:
+        count = len(payload.reals("position_bias")) // 2 * 2
+        model.loss_states = {model.n_rounds: payload.finite("position_bias", count, np.float64)}
     return model
 
 

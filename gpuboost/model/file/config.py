@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.model.file.learner import SCHEMA_VERSION
-from gpuboost.model.file.objective import as_text, params_to_json, shortest
+from gpuboost.model.file.objective import as_text, params_to_json, shortest, write_objective
 from gpuboost.model.model import Model
 from gpuboost.objectives import complete_params, objective_class
 from gpuboost.params import PARAMETERS, Params, read_params
@@ -39,6 +39,10 @@ def _text(params: Params, name: str) -> str:
         return str(value).replace(" ", "") if isinstance(value, tuple) else str(value)
     if name == "interaction_constraints":
         return json.dumps(value) if value else ""
+    return _spell(value)
+
+
+def _spell(value: Any) -> str:
     return f"{np.float32(value):.9g}" if isinstance(value, float) else as_text(value)
 
 
@@ -77,12 +81,9 @@ def _learner(params: Params, model: Model | None, device: str) -> dict[str, Any]
     scores = list(params.base_score or [0.5])
     if model is not None:
         scores = model.objective.margin_to_score(model.intercept).tolist()
-    objective: dict[str, Any] = {"name": params.objective}
-    if kind.file_section:
-        objective[kind.file_section] = {name: _text(params, name) for name in kind.parameters}
     estimates = params.boost_from_average and params.base_score is None
     return {
-        "generic_param": _section(params, "generic_param") | {"device": device},
+        "generic_param": _section(params, "generic_param") | {"device": device, "rng_state": ""},
         "gradient_booster": _booster(params, model),
         "learner_model_param": {
             "base_score": json.dumps(scores, separators=(",", ":")),
@@ -93,7 +94,7 @@ def _learner(params: Params, model: Model | None, device: str) -> dict[str, Any]
         },
         "learner_train_param": _section(params, "learner_train_param"),
         "metrics": [{"name": name} for name in params.eval_metric],
-        "objective": objective,
+        "objective": write_objective(params, np.zeros(0), _spell),
     }
 
 

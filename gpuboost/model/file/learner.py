@@ -10,7 +10,13 @@ from gpuboost.data.schema import Schema
 from gpuboost.errors import warn
 from gpuboost.model.file import attribute
 from gpuboost.model.file.categories import read_categories, write_categories
-from gpuboost.model.file.objective import as_text, parse_numbers, read_objective, write_objective
+from gpuboost.model.file.objective import (
+    as_text,
+    parse_numbers,
+    read_objective,
+    read_position_bias,
+    write_objective,
+)
 from gpuboost.model.file.section import Section
 from gpuboost.model.file.trees import leaf_size, read_trees, write_trees
 from gpuboost.model.file.view import View, model_of, view_of
@@ -48,7 +54,7 @@ def write_document(model: Model, attributes: dict[str, str]) -> dict[str, Any]:
             "num_feature": str(schema.n_features),
             "num_target": str(1 if has_classes else model.n_outputs),
         },
-        "objective": write_objective(objective),
+        "objective": write_objective(objective.params, model.position_bias),
     }
     return {"learner": learner, "version": SCHEMA_VERSION}
 
@@ -98,6 +104,7 @@ def read_document(document: Any) -> tuple[Model, dict[str, str]]:
     schema = replace(schema, categories=read_categories(body, schema, version))
     model = model_of(view, schema, params)
     model.forest = send_unseen(model.forest, schema, _is_right_heavier(model.forest))
+    model.loss_states = {model.n_rounds: read_position_bias(learner.section("objective"))}
     _check_outputs(model, view)
     return model, attributes
 
@@ -138,7 +145,9 @@ def _read_learner(learner: Section) -> tuple[View, dict[str, Any], Section]:
     if kind == "gblinear":
         forest, linear = Forest.empty(), _read_linear(body, n_features, n_outputs)
     else:
-        forest = _read_forest(body, booster if kind == "dart" else body, n_features, n_outputs)
+        is_own = attribute.NAME in learner.section("attributes", {})
+        dropout = booster if kind == "dart" else body
+        forest = _read_forest(body, dropout, n_features, n_outputs, is_own)
         linear = None
         params["num_parallel_tree"] = body.section("gbtree_model_param").count("num_parallel_tree")
         if forest.leaf_size > 1:
@@ -155,7 +164,9 @@ def _read_linear(body: Section, n_features: int, n_outputs: int) -> Linear:
     return Linear(weights[:-1], weights[-1], body.count("boosted_rounds"))
 
 
-def _read_forest(body: Section, dropout: Section, n_features: int, n_outputs: int) -> Forest:
+def _read_forest(
+    body: Section, dropout: Section, n_features: int, n_outputs: int, is_own: bool
+) -> Forest:
     trees = body.sections("trees")
     n_trees = body.section("gbtree_model_param").count("num_trees")
     if len(trees) != n_trees:
@@ -165,7 +176,7 @@ def _read_forest(body: Section, dropout: Section, n_features: int, n_outputs: in
         raise body.error("trees", f"must have each id from 0 to {n_trees - 1} once")
     # multi_strategy may have changed between rounds.
     runs = [list(run) for _, run in groupby((trees[i] for i in np.argsort(ids)), leaf_size)]
-    parts = [read_trees(run, n_features, len(runs)) for run in runs]
+    parts = [read_trees(run, n_features, len(runs), is_own) for run in runs]
     outputs = body.integers("tree_info", n_trees).astype(np.int64)
     for index, own in enumerate(np.split(outputs, offsets_of(list(map(len, runs)))[1:])[:-1]):
         size = parts[index].leaf_size

@@ -1,14 +1,15 @@
 """A model's loss and its parameters, as XGBoost's `objective`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from gpuboost.model.file.section import Section
-from gpuboost.objectives import Objective, complete_params, objective_class
-from gpuboost.params import PARAMETERS, read_params
+from gpuboost.objectives import complete_params, objective_class
+from gpuboost.params import PARAMETERS, Params, read_params
 
+_BIASES = ("ti+", "tj-")
 _UNSET = str(2**32 - 1)
 
 
@@ -30,13 +31,26 @@ def params_to_json(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def write_objective(objective: Objective) -> dict[str, Any]:
-    params = objective.params
+def write_objective(
+    params: Params, position_bias: np.ndarray, spell: Callable[[Any], str] = as_text
+) -> dict[str, Any]:
+    kind = objective_class(params.objective)
     written: dict[str, Any] = {"name": params.objective}
-    if objective.file_section:
-        settings = {name: as_text(getattr(params, name)) for name in objective.parameters}
-        written[objective.file_section] = settings
+    if kind.file_section:
+        written[kind.file_section] = {
+            name: spell(getattr(params, name)) for name in kind.parameters
+        }
+    if params.lambdarank_unbiased and "lambdarank_unbiased" in kind.parameters:
+        written |= zip(_BIASES, position_bias.reshape(2, -1).tolist(), strict=True)
     return written
+
+
+def read_position_bias(objective: Section) -> np.ndarray:
+    """Return the ratios of better rows and then of worse ones; none unless they were estimated."""
+    if _BIASES[0] not in objective:
+        return np.zeros(0)
+    count = len(objective.reals(_BIASES[0]))
+    return np.concatenate([objective.finite(name, count) for name in _BIASES])
 
 
 def read_objective(objective: Section) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from gpuboost.model.file.section import INT32_MAX, Section
 from gpuboost.model.forest import Forest, offsets_of
 
 _CATEGORY_LIMIT = 2**24  # float32 cannot tell larger codes apart.
+_NO_CATEGORY = 65_535  # Training takes fewer.
 # A set costs a bit for each code below its largest, however few the file lists.
 _SET_WORDS_FREE, _SET_WORDS_PER_ENTRY = 2**24, 256
 
@@ -74,13 +75,18 @@ def write_trees(forest: Forest, n_features: int) -> list[dict[str, Any]]:
 
 
 def list_categories(forest: Forest, set_nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the codes of all categorical splits in order, and each split's offset among them."""
+    """Return the codes of all categorical splits in order, and each split's offset among them.
+
+    Other programs load no empty set, so one lists a code that no category has.
+    """
     words = np.flatnonzero(forest.set_words)
     bits = np.flatnonzero(np.unpackbits(forest.set_words[words].view(np.uint8), bitorder="little"))
     positions = 32 * words[bits >> 5] + (bits & 31)
     first_bits = 32 * forest.set_offsets[set_nodes]
     starts = np.append(positions.searchsorted(first_bits), len(positions))
-    return positions - first_bits.repeat(np.diff(starts)), starts
+    sizes = np.diff(starts)
+    codes = np.insert(positions - first_bits.repeat(sizes), starts[:-1][sizes == 0], _NO_CATEGORY)
+    return codes, offsets_of(np.maximum(sizes, 1))
 
 
 class _Nodes:
@@ -125,7 +131,7 @@ def leaf_size(tree: Section) -> int:
     return max(tree.section("tree_param").count("size_leaf_vector"), 1)
 
 
-def read_trees(trees: list[Section], n_features: int, n_runs: int) -> Forest:
+def read_trees(trees: list[Section], n_features: int, n_runs: int, is_own: bool) -> Forest:
     """Return one of a file's runs of trees of one leaf size, checked, as a round of output 0."""
     nodes = _Nodes(trees)
     is_split, feature = nodes.is_split, nodes.integers("split_indices")
@@ -146,7 +152,7 @@ def read_trees(trees: list[Section], n_features: int, n_runs: int) -> Forest:
     value = _read_values(nodes, conditions)
     nodes.refuse(~np.isfinite(value).all(axis=1), lambda node: "has a weight of NaN or infinity")
     is_vector = value.shape[1] > 1  # Older releases keep no statistics for these.
-    set_offsets, set_words = _read_sets(nodes, by_set, _SET_WORDS_FREE // n_runs)
+    set_offsets, set_words = _read_sets(nodes, by_set, _SET_WORDS_FREE // n_runs, is_own)
     forest = Forest(
         round_offsets=offsets_of([len(trees)]),
         tree_offsets=nodes.offsets,
@@ -250,7 +256,9 @@ def _read_values(nodes: _Nodes, conditions: np.ndarray) -> np.ndarray:
     return value
 
 
-def _read_sets(nodes: _Nodes, by_set: np.ndarray, free_words: int) -> tuple[np.ndarray, np.ndarray]:
+def _read_sets(
+    nodes: _Nodes, by_set: np.ndarray, free_words: int, is_own: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Return Forest's set_offsets and set_words."""
     set_nodes = np.flatnonzero(by_set)
     sets = set_nodes.searchsorted(nodes.offsets)
@@ -288,7 +296,8 @@ def _read_sets(nodes: _Nodes, by_set: np.ndarray, free_words: int) -> tuple[np.n
         (lowest < 0) | (highest >= _CATEGORY_LIMIT),
         f"has a category outside 0 to {_CATEGORY_LIMIT - 1}",
     )
-    set_offsets[set_nodes + 1] = (highest >> 5) + 1
+    is_empty = (lowest == _NO_CATEGORY) & is_own
+    set_offsets[set_nodes + 1] = np.where(is_empty, 0, highest >> 5) + 1
     n_words = set_offsets.cumsum(out=set_offsets)[-1]
     if n_words > free_words + _SET_WORDS_PER_ENTRY * (len(by_set) + len(codes)):
         raise ValueError(
@@ -296,6 +305,7 @@ def _read_sets(nodes: _Nodes, by_set: np.ndarray, free_words: int) -> tuple[np.n
             f"take {4 * n_words:,} bytes"
         )
     words = np.zeros(n_words, np.uint32)
-    bits = (1 << (codes & 31)).astype(np.uint32)
-    np.bitwise_or.at(words, set_offsets[set_nodes].repeat(sizes) + (codes >> 5), bits)
+    is_real = ~is_empty.repeat(sizes)
+    bits = (1 << (codes & 31)).astype(np.uint32)[is_real]
+    np.bitwise_or.at(words, (set_offsets[set_nodes].repeat(sizes) + (codes >> 5))[is_real], bits)
     return set_offsets, words
