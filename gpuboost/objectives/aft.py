@@ -96,7 +96,7 @@ def _aft(
     slope = xp.where(is_point, xp.where(is_above, low_slope, high_slope), slope)
     curvature = xp.where(is_point, xp.where(is_above, low_curvature, high_curvature), curvature)
     # In a tail the loss is nearly straight, and its own curvature would throw a row far past its
-    # time. The floor ends a row's step near its bounds; a slope that is cut off leads right to them.
+    # time. The floor ends a row's step near its bounds; a slope that is cut off leads to them.
     distance = xp.maximum(low, 0.0) + xp.maximum(-high, 0.0)
     steepness = xp.minimum(xp.abs(slope), _STEEPEST)
     longest_step = distance + xp.minimum(high - low, _WIDEST_ENTRY) + _OVERSHOOT
