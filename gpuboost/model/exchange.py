@@ -14,7 +14,7 @@ from gpuboost.model.file.learner import write_document
 from gpuboost.model.file.view import base_score_of, reads_absent_as_zero, zero_goes_left
 from gpuboost.model.float32 import LARGEST, needs_float64
 from gpuboost.model.model import Model
-from gpuboost.objectives import links
+from gpuboost.objectives import IN_XGBOOST
 
 
 def import_reader(package: str) -> Any:
@@ -28,8 +28,9 @@ def to_treelite(model: Model) -> Any:
     treelite = import_reader("treelite")
     require_trees(model, "to_treelite")
     objective = model.objective
-    if objective.arrangement is not None and objective.arrangement is not links.sort_outputs:
-        raise ValueError(f"to_treelite cannot express {objective.params.objective}; to_onnx can.")
+    # treelite knows a link by the objective's name, and has none for expectiles.
+    if objective.params.objective not in IN_XGBOOST or "expectile_alpha" in objective.parameters:
+        raise ValueError(f"to_treelite cannot express the link of {objective.params.objective}.")
     warn_if_xgboost_differs(model, reader="treelite")
     # treelite refuses a file that names its categories.
     document = write_document(replace(model, schema=replace(model.schema, categories={})), {})
@@ -48,6 +49,8 @@ def warn_if_xgboost_differs(model: Model, reader: str = "XGBoost") -> None:
 
 def xgboost_differences(model: Model) -> list[str]:
     schema, forest, causes = model.schema, model.forest, []
+    if (name := model.objective.params.objective) not in IN_XGBOOST:
+        causes.append(f"it has no objective {name}, and will refuse the file")
     too_fine = needs_float64(forest.threshold)
     if too_fine.any():
         names = _listed(schema, forest.feature[too_fine])

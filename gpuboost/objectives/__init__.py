@@ -10,7 +10,7 @@ from gpuboost.objectives.base import Objective, Task
 from gpuboost.params import Params, resolve_params
 from gpuboost.params.foreign import LEGACY_VALUES
 
-OBJECTIVES: dict[str, type[Objective]] = {
+IN_XGBOOST: dict[str, type[Objective]] = {
     "reg:squarederror": regression.SquaredError,
     "reg:squaredlogerror": regression.SquaredLogError,
     "reg:pseudohubererror": robust.PseudoHuber,
@@ -32,6 +32,9 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "rank:map": ranking.RankMap,
     "rank:pairwise": ranking.RankPairwise,
 }
+
+# One that XGBoost lacks is added here. Its models open only in gpuboost and as ONNX.
+OBJECTIVES: dict[str, type[Objective]] = {**IN_XGBOOST}
 
 # The objective of a front end that knows only the task.
 DEFAULT_OBJECTIVES: dict[Task, str] = {

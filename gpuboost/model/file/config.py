@@ -28,8 +28,10 @@ _SECTIONS = {
         max_delta_step max_depth max_leaves min_child_weight monotone_constraints refresh_leaf
         reg_alpha reg_lambda sampling_method subsample
         """,
+    "coordinate_param": "top_k",
     "linear_train_param": "feature_selector learning_rate reg_alpha reg_lambda",
 }
+_UPDATER_SECTIONS: dict[str, Any] = {"hist_train_param": {}, "colmaker_train_param": {}}
 _UNSET = as_text(None)
 
 
@@ -57,7 +59,9 @@ def _booster(params: Params, model: Model | None) -> dict[str, Any]:
         return {
             "name": "gblinear",
             "gblinear_train_param": {"tolerance": "0", "updater": params.updater or "shotgun"},
-            "updater": {"linear_train_param": _section(params, "linear_train_param")},
+            "updater": {
+                name: _section(params, name) for name in ("linear_train_param", "coordinate_param")
+            },
         }
     grower = next(name for name, method in GROWING_UPDATERS.items() if method == params.tree_method)
     updater = params.updater or grower
@@ -72,7 +76,7 @@ def _booster(params: Params, model: Model | None) -> dict[str, Any]:
         "gbtree_train_param": training,
         "specified_updater": params.updater is not None,
         "tree_train_param": _section(params, "tree_train_param"),
-        "updater": [{"name": name, "hist_train_param": {}} for name in updater.split(",")],
+        "updater": [{"name": name} | _UPDATER_SECTIONS for name in updater.split(",")],
     }
 
 
