@@ -3,38 +3,31 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.dropout import choose_dropped, drops_trees
 from gpuboost.boosting.evaluation import CustomMetric, Scores
-from gpuboost.boosting.margins import Margins, match
+from gpuboost.boosting.margins import match
 from gpuboost.boosting.outputs import as_predictions, leaf_numbers, predictions
-from gpuboost.boosting.refresh import Reviser
-from gpuboost.boosting.start import blank_model, check_evaluation_set, check_rows
-from gpuboost.boosting.trainer import Trainer
+from gpuboost.boosting.state import BoosterState, as_matrix
 from gpuboost.data.checks import check_predictable
 from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.reading import read_like
-from gpuboost.data.schema import Categories, Schema
+from gpuboost.data.schema import Categories
 from gpuboost.explain.importance import get_score
 from gpuboost.files import FilePath, naming_errors, write_atomically
-from gpuboost.metrics import Metric, make_metric, make_metrics, score_margin
+from gpuboost.metrics import make_metric
 from gpuboost.model import dump, tables
-from gpuboost.model.model import Model
-from gpuboost.objectives import Objective, complete_params, make_objective, objective_class
+from gpuboost.objectives import objective_class
 from gpuboost.output import output_home
 from gpuboost.params import Given, Params, read_params
 
@@ -44,7 +37,7 @@ if TYPE_CHECKING:
 ModelSource = FilePath | bytes | bytearray
 
 
-class Booster:
+class Booster(BoosterState):
     """A boosted model and its parameters. `train` returns one.
 
     Any number of threads may predict with it, score it or save it, also while one thread trains
@@ -61,36 +54,15 @@ class Booster:
         A model to start from: a path, the bytes of `save_raw`, or a Booster to copy.
     """
 
-    params: Params
-
     def __init__(
         self,
         params: Given | None = None,
         cache: Sequence[DMatrix] | None = None,
         model_file: Booster | ModelSource | None = None,
     ) -> None:
-        self._lock = threading.RLock()  # Held during a round, and whenever the state below changes.
-        self._given: dict[str, Any] = {}  # The parameters set on this object.
-        self._inherited: dict[str, Any] = {}  # Those that came with its model.
-        self._model: Model | None = None
-        self._blank_schema = _as_matrix(cache[0], "cache[0]").schema if cache else None
-        self._attributes: dict[str, str] = {}
-        self._objective: Objective | None = None
-        self._metrics: list[Metric] | None = None
-        self._trained_on: str | None = None
-        self.worker_rank = 0
-        # Set from a fit's first round until `reset`.
-        self._trainer: Trainer | None = None
-        self._reviser: Reviser | None = None  # In the trainer's place under process_type="update".
-        self._margins: WeakKeyDictionary[DMatrix, Margins] = WeakKeyDictionary()
+        super().__init__(as_matrix(cache[0], "cache[0]").schema if cache else None)
         if isinstance(model_file, Booster):
-            with model_file._lock:
-                self._given = dict(model_file._given)
-                self._inherited = model_file._inherited
-                self._attributes = model_file.attributes()
-                self._blank_schema = self._blank_schema or model_file._blank_schema
-                self._trained_on = model_file._trained_on
-                self._model = replace(model_file.model) if model_file.is_trained else None
+            self._copy_from(model_file)
         elif model_file is not None:
             self.load_model(model_file)
         self.set_param(params or {})
@@ -109,16 +81,7 @@ class Booster:
         They apply from the next round or prediction. One that contradicts the model, such as
         another number of classes, is an error and changes nothing.
         """
-        new = read_params({params: value} if isinstance(params, str) else params)
-        with self._lock:
-            resolved = complete_params(self._inherited | self._given | new)
-            # A schedule's rates are no part of the model, and a round should not pay for them.
-            if self._trainer is None or new.keys() != {"learning_rate"}:
-                if self._model is not None:
-                    self.model.adopt(resolved)
-                self._objective = self._metrics = None
-            self.params = resolved
-            self._given |= new
+        self._set_params(read_params({params: value} if isinstance(params, str) else params))
 
     def save_config(self) -> str:
         """Return the parameters as JSON text, in XGBoost's layout."""
@@ -178,59 +141,12 @@ class Booster:
 
     # The model.
 
-    @property
-    def is_trained(self) -> bool:
-        """Whether there is a model yet, trained or loaded."""
-        return self._model is not None
-
-    @property
-    def model(self) -> Model:
-        """Internal: the model with every finished round in it. A running fit adds to it."""
-        with self._lock:
-            if self._model is None:
-                raise ValueError("This Booster has no model yet: train it, or call load_model.")
-            if self._trainer is not None:
-                with self._trainer.backend.activate():
-                    self._trainer.flush()
-            return self._model
-
-    @model.setter
-    def model(self, model: Model) -> None:
-        with self._lock:
-            self.reset()
-            self._model = model
-            self._inherited = model.params
-            self.set_param({})
-
-    @property
-    def objective(self) -> Objective:
-        """Internal: the loss that the parameters name."""
-        with self._lock:
-            if self._objective is None:
-                self._objective = make_objective(self.params)
-            return self._objective
-
-    def _snapshot(self, iteration_range: tuple[int, int] | None = None) -> tuple[Model, Objective]:
-        """Return a model that no other thread's round or load changes, and its objective."""
-        with self._lock:
-            model = self.model if self._trainer is None else replace(self.model)
-            return model.in_range(iteration_range), self.objective
-
-    @property
-    def rewrites_rounds(self) -> bool:
-        """Internal: whether a round changes earlier ones, so that a slice is no earlier model."""
-        return self.params.booster == "gblinear" or drops_trees(self.params)
-
     def num_boosted_rounds(self) -> int:
         """Return the number of rounds in the model. A round may hold several trees."""
         with self._lock:
             if self._trainer is not None:
                 return self._trainer.n_rounds
             return self._model.n_rounds if self._model else 0
-
-    @property
-    def _schema(self) -> Schema | None:
-        return self._model.schema if self._model else self._blank_schema
 
     def num_features(self) -> int:
         """Return the number of columns that the model takes."""
@@ -376,46 +292,9 @@ class Booster:
 
     # Training.
 
-    @contextmanager
-    def training_on(
-        self, dtrain: DMatrix, is_custom: bool, evals: Sequence[DMatrix] = ()
-    ) -> Iterator[Trainer]:
-        """Internal: yield the trainer for `dtrain`, with its device active, for a round or less."""
-        with self._lock:
-            if self._trainer is None or not self._trainer.serves(dtrain, self.params):
-                models = [self.model] if self.is_trained else []
-                self.reset()
-                self._trainer = Trainer(self.params, dtrain, models, is_custom, evals=evals)
-                self._begin(self._trainer.models[0], dtrain, self._trainer.backend)
-            try:
-                with self._trainer.backend.activate(self.params.nthread):
-                    yield self._trainer
-            except BaseException:
-                with suppress(Exception):  # The first error is the one to report.
-                    self.reset()  # A round cut short leaves margins that no model has.
-                raise
-
-    def _begin(self, model: Model, dtrain: DMatrix, backend: Backend) -> None:
-        self._model = model
-        self._trained_on = backend.name
-        self.worker_rank = dtrain.collective.rank
-        self.set_attr(best_iteration=None, best_score=None)
-
-    def drop_last_rounds(self, count: int) -> None:
-        """Internal: take back rounds that were queued before a callback asked to stop."""
-        if count:
-            with self._lock:
-                self.model = self.model.take_rounds(range(self.model.n_rounds - count))
-
     def reset(self) -> Booster:
         """Free what training holds in memory, and return this booster. The model stays."""
-        with self._lock:
-            trainer = self._trainer
-            self._trainer = self._reviser = None
-            self._margins.clear()
-            if trainer is not None:
-                with trainer.backend.activate():
-                    trainer.close()
+        self._end_fit()
         return self
 
     def update(self, dtrain: DMatrix, iteration: int, fobj: CustomObjective | None = None) -> None:
@@ -424,19 +303,7 @@ class Booster:
         `fobj(margin, dtrain)` may give the gradients and hessians in the objective's place.
         Sampling follows the model's number of rounds, whatever `iteration` says.
         """
-        if self.params.process_type == "update":
-            with self._lock:
-                self._revise(_as_matrix(dtrain, "dtrain"), fobj)
-            return
-        with self.training_on(dtrain, fobj is not None) as trainer:
-            trainer.step(self.params.learning_rate, fobj)
-
-    def _revise(self, dtrain: DMatrix, fobj: CustomObjective | None) -> None:
-        if self._reviser is None:
-            self.reset()
-            self._reviser = Reviser(self.objective, self._model, dtrain, fobj is not None)
-            self._begin(self._reviser.model, dtrain, self._reviser.backend)
-        self._model = self._reviser.step(self.params, dtrain, fobj)
+        self._add_round(as_matrix(dtrain, "dtrain"), fobj)
 
     def boost(
         self,
@@ -465,23 +332,7 @@ class Booster:
         """
         names = [metrics] if isinstance(metrics, str) else metrics
         chosen = None if names is None else [make_metric(name, self.objective) for name in names]
-        return self._score(_as_matrix(data, "data"), "data", chosen, iteration_range, False)
-
-    def _score(
-        self,
-        data: DMatrix,
-        name: str,
-        metrics: list[Metric] | None,
-        iteration_range: tuple[int, int],
-        is_custom: bool,
-    ) -> dict[str, float]:
-        with self._following(data, iteration_range) as (model, objective, margins):
-            if metrics is None:
-                metrics = self._metrics = self._metrics or make_metrics(objective)
-            is_custom |= self._trainer is not None and self._trainer.is_custom
-            check_rows(margins.targets, name)
-            check_evaluation_set(objective, model, margins.targets, name, is_custom)
-            return score_margin(metrics, margins.under(model), margins.targets)
+        return self._score(as_matrix(data, "data"), "data", chosen, iteration_range, False)
 
     def eval_scores(
         self,
@@ -492,7 +343,7 @@ class Booster:
         """Return what `eval_set` prints, as a list of (data set, metric, score)."""
         scores = []
         for data, name in evals:
-            data = _as_matrix(data, f"Evaluation set {name!r}")
+            data = as_matrix(data, f"Evaluation set {name!r}")
             results = list(self._score(data, name, None, (0, 0), feval is not None).items())
             if feval is not None:
                 custom = feval(self.predict(data, output_margin), data)
@@ -520,36 +371,6 @@ class Booster:
         return self.eval_set([(data, name)], iteration)
 
     # Prediction.
-
-    def _predicting(
-        self, data: DMatrix, iteration_range: tuple[int, int] | None
-    ) -> tuple[Model, Objective]:
-        if self._model is None and self._blank_schema is not None:
-            return blank_model(self.objective, data), self.objective
-        return self._snapshot(iteration_range)
-
-    @contextmanager
-    def _following(
-        self, data: DMatrix, iteration_range: tuple[int, int] | None, validate: bool = True
-    ) -> Iterator[tuple[Model, Objective, Margins]]:
-        """Yield the model and the matrix's margins, with their device active.
-
-        During a fit the margins are kept for the next call, and so the lock is held.
-        """
-        with ExitStack() as stack:
-            stack.enter_context(self._lock)
-            model, objective = self._predicting(data, iteration_range)
-            is_fitting = self._trainer is not None or self._reviser is not None
-            keeps = is_fitting and not self.rewrites_rounds and not any(iteration_range or ())
-            margins = self._margins.get(data) if keeps else None
-            if not keeps:
-                stack.close()
-            if margins is None or not margins.describes(data):
-                margins = Margins(objective.params.device, model, data, validate)
-            if keeps and validate:
-                self._margins[data] = margins
-            with margins.backend.activate(objective.params.nthread):
-                yield model, objective, margins
 
     def predict(
         self,
@@ -601,8 +422,8 @@ class Booster:
         home = output_home(data.table.home)
         drops = training and drops_trees(self.params)
         if not (pred_leaf or pred_contribs or pred_interactions or drops):
-            with self._margin_of(data, iteration_range, validate_features) as (objective, *found):
-                return as_predictions(objective, *found, home, output_margin, strict_shape)
+            with self._margin_of(data, iteration_range, validate_features) as found:
+                return as_predictions(*found, home, output_margin, strict_shape)
         model, objective = self._predicting(data, iteration_range)
         params = objective.params
         table = match(model, data, validate_features)
@@ -627,21 +448,6 @@ class Booster:
             approximate=approx_contribs,
             strict_shape=strict_shape,
         )
-
-    @contextmanager
-    def _margin_of(
-        self, data: DMatrix, iteration_range: tuple[int, int] | None, validate: bool
-    ) -> Iterator[tuple[Objective, Backend, Array]]:
-        """A running fit has the training data's margins at hand."""
-        with self._lock:
-            trainer = self._trainer
-            if trainer and trainer.serves(data, self.params) and not any(iteration_range or ()):
-                with trainer.backend.activate(self.params.nthread):
-                    yield self.objective, trainer.backend, trainer.training_margin().copy()
-                return
-        with self._following(data, iteration_range, validate) as (model, objective, margins):
-            margin = margins.under(model)
-            yield objective, margins.backend, margin.copy() if data in self._margins else margin
 
     def inplace_predict(
         self,
@@ -716,9 +522,3 @@ class Booster:
     def get_fscore(self, fmap: FilePath = "") -> dict[str, Any]:
         """Return the number of splits on each feature in use, by name."""
         return self.get_score(fmap)
-
-
-def _as_matrix(data: Any, name: str) -> DMatrix:
-    if not isinstance(data, DMatrix):
-        raise TypeError(f"{name} must be a DMatrix, not {type(data).__name__}.")
-    return data

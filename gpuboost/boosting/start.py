@@ -31,7 +31,7 @@ def check_params(objective: Objective, metrics: Sequence[Metric], is_custom: boo
             f"updater={params.updater!r} grows no trees; to revise those of xgb_model, set "
             "process_type='update'."
         )
-    read = {name for reader in (objective, *metrics) for name in reader.parameters}
+    read = set(objective.parameters).union(*(metric.parameters for metric in metrics))
     if is_custom:  # It weighs the rows itself.
         read.discard("scale_pos_weight")
     needs = {name: PARAMETERS[name].metadata["scope"].wording for name in params.idle}

@@ -124,7 +124,7 @@ def resolve_params(values: Mapping[str, Any]) -> Params:
         if updater in GROWING_UPDATERS:
             resolved["tree_method"] = GROWING_UPDATERS[updater]
     params = Params(**resolved, given=frozenset(values))
-    idle = {
+    idle: dict[str, Any] = {
         name: entry.default
         for name, value in resolved.items()
         if (scope := (entry := PARAMETERS[name]).metadata["scope"])

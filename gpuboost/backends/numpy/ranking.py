@@ -64,8 +64,8 @@ def sum_pairs(
     pairing: Pairing,
     margin: np.ndarray,
     order: np.ndarray,
-    hits: np.ndarray,
-    reciprocals: np.ndarray,
+    hits: np.ndarray | None,
+    reciprocals: np.ndarray | None,
     key: np.uint64,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's gradient and hessian, int64 (2, n_rows), and each query's pull.
@@ -92,6 +92,7 @@ def sum_pairs(
         if pairing.swap == Swap.NDCG:
             change = np.abs(lead * (discount.take(upper) - discount.take(lower)))
         elif pairing.swap == Swap.MAP:
+            assert hits is not None and reciprocals is not None
             between = reciprocals.take(lower - 1) - reciprocals.take(upper)
             ends = (hits.take(upper) + gain.take(lower)) / (queries.rank.take(upper) + 1)
             ends -= hits.take(lower) / (queries.rank.take(lower) + 1)
