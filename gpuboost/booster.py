@@ -421,7 +421,7 @@ class Booster(BoosterState):
             )
         home = output_home(data.table.home)
         drops = training and drops_trees(self.params)
-        if not (pred_leaf or pred_contribs or pred_interactions or drops):
+        if self._is_fitting and not (pred_leaf or pred_contribs or pred_interactions or drops):
             with self._margin_of(data, iteration_range, validate_features) as found:
                 return as_predictions(*found, home, output_margin, strict_shape)
         model, objective = self._predicting(data, iteration_range)

@@ -116,6 +116,10 @@ class BoosterState:
 
     # Training.
 
+    @property
+    def _is_fitting(self) -> bool:
+        return self._trainer is not None or self._reviser is not None
+
     @contextmanager
     def training_on(
         self, dtrain: DMatrix, is_custom: bool, evals: Sequence[DMatrix] = ()
@@ -192,8 +196,7 @@ class BoosterState:
         with ExitStack() as stack:
             stack.enter_context(self._lock)
             model, objective = self._predicting(data, iteration_range)
-            is_fitting = self._trainer is not None or self._reviser is not None
-            keeps = is_fitting and not self.rewrites_rounds and not any(iteration_range or ())
+            keeps = self._is_fitting and not self.rewrites_rounds and not any(iteration_range or ())
             margins = self._margins.get(data) if keeps else None
             if not keeps:
                 stack.close()
@@ -216,8 +219,7 @@ class BoosterState:
                     yield self.objective, trainer.backend, trainer.training_margin().copy()
                 return
         with self._following(data, iteration_range, validate) as (model, objective, margins):
-            margin = margins.under(model)
-            yield objective, margins.backend, margin.copy() if data in self._margins else margin
+            yield objective, margins.backend, margins.under(model).copy()
 
     def _score(
         self,

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.state import Array
-from gpuboost.collective import SOLO
 from gpuboost.metrics.base import Metric
 from gpuboost.objectives import queries as facts
 from gpuboost.objectives.ranking import WHOLE_LIST
@@ -18,19 +17,36 @@ def _product(xp: Any, merit: Array, worth: Array) -> Array:
     return merit * worth
 
 
+def _whole_gains(targets: Targets, is_exponential: bool) -> tuple[Array, float]:
+    """Return the gains as integers, whose sums do not depend on their order, and their unit."""
+    backend = targets.backend
+    gains = targets.derive(facts.gains, is_exponential)
+    largest = float(backend.to_host(gains.max())) if len(gains) else 0.0
+    bound = max(targets.collective.gather(largest)) * targets.derive(facts.longest_query)
+    unit = float(np.ldexp(1.0, np.frexp(bound)[1] - 62))
+    return backend.xp.rint(gains / unit).astype(np.int64), unit
+
+
 class _Ties:
     """The rows by falling score. Arrays are by place, and describe its run of equal scores."""
 
     def __init__(self, targets: Targets, scores: Array) -> None:
-        self.backend = targets.backend
+        xp = targets.backend.xp
+        self.targets = targets
         self.order = facts.order_queries(targets, scores)
-        self.run = facts.number_runs(targets, scores.take(self.order))
-        self.first = self.backend.xp.searchsorted(self.run, self.run, side="left")
-        self.size = self.backend.xp.searchsorted(self.run, self.run, side="right") - self.first
+        is_first = facts.starts_run(targets, scores.take(self.order))
+        run = xp.cumsum(is_first, dtype=np.int64)  # From 1; places that start none write to 0.
+        starts = xp.full(len(run) + 2, len(run), np.int64)
+        starts[run * is_first] = xp.arange(len(run))
+        self.first = starts.take(run)
+        self.stop = starts[1:].take(run)
+        self.size = self.stop - self.first
 
-    def total(self, by_row: Array) -> Array:
-        values = by_row.take(self.order)
-        return self.backend.sum_groups(values, self.run, len(values), SOLO).take(self.run)
+    def sum_gains(self, is_exponential: bool) -> Array:
+        whole, unit = self.targets.derive(_whole_gains, is_exponential)
+        before = self.targets.backend.xp.zeros(len(whole) + 1, np.int64)
+        before[1:] = whole.take(self.order).cumsum()  # It may wrap, but not within a query.
+        return (before.take(self.stop) - before.take(self.first)) * unit
 
 
 class _QueryMean(Metric):
@@ -53,7 +69,7 @@ class _QueryMean(Metric):
 
     def merits(self, targets: Targets, ties: _Ties) -> Array:
         """float64 (n_rows), by place."""
-        return ties.total(targets.label[0]) / ties.size
+        return ties.sum_gains(False) / ties.size
 
     def discounts(self, targets: Targets, rank: Array) -> Array:
         return rank < self.depth
@@ -89,7 +105,7 @@ class Ndcg(_QueryMean):
         self.domain = facts.relevance_domain(self.params.ndcg_exp_gain)
 
     def merits(self, targets: Targets, ties: _Ties) -> Array:
-        return ties.total(targets.derive(facts.gains, self.params.ndcg_exp_gain)) / ties.size
+        return ties.sum_gains(self.params.ndcg_exp_gain) / ties.size
 
     def discounts(self, targets: Targets, rank: Array) -> Array:
         return facts.place_discounts(targets, self.depth)
@@ -108,7 +124,7 @@ class AveragePrecision(_QueryMean):
         relevance = targets.label[0].take(ties.order)
         before = (facts.count_hits(targets, relevance) - relevance).take(ties.first)
         ahead = targets.backend.xp.arange(targets.n_rows) - ties.first
-        args = ties.total(targets.label[0]), ties.size, before, ahead
+        args = ties.sum_gains(False), ties.size, before, ahead
         return targets.backend.map_rows(_expected_hits, *args)[0]
 
     def discounts(self, targets: Targets, rank: Array) -> Array:

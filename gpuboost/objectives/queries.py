@@ -25,6 +25,11 @@ def read_queries(targets: Targets) -> Queries:
     return Queries(on_device, query, rank, int(np.diff(offsets).max(initial=0)))
 
 
+def longest_query(targets: Targets) -> int:
+    """Of all workers."""
+    return max(targets.collective.gather(targets.derive(read_queries).longest))
+
+
 def query_weights(targets: Targets) -> tuple[Array, float, int]:
     """Return this worker's weights (n_queries), and the total and number of all workers'."""
     backend, queries = targets.backend, targets.derive(read_queries)
@@ -54,16 +59,17 @@ def ideal_order(targets: Targets) -> Array:
     return order_queries(targets, targets.label[0])
 
 
-def number_runs(targets: Targets, by_place: Array) -> Array:
-    """Number each query's runs of equal values from 0, on through the queries: int32 (n_rows)."""
+def starts_run(targets: Targets, by_place: Array) -> Array:
+    """Return whether each place is the first of a run of equal values in its query."""
     is_first = targets.derive(read_queries).rank == 0
     is_first[1:] |= by_place[1:] != by_place[:-1]
-    return targets.backend.xp.cumsum(is_first, dtype=np.int32) - 1
+    return is_first
 
 
 def ideal_grades(targets: Targets) -> Array:
-    """Number the runs of equal labels in the ideal order."""
-    return number_runs(targets, targets.label[0].take(targets.derive(ideal_order)))
+    """Number the runs of equal labels in the ideal order, on through the queries: (n_rows)."""
+    is_first = starts_run(targets, targets.label[0].take(targets.derive(ideal_order)))
+    return targets.backend.xp.cumsum(is_first, dtype=np.int64)
 
 
 def _exponential_gain(xp: Any, label: Array) -> Array:

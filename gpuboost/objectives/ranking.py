@@ -35,10 +35,6 @@ def _reciprocal_ranks(targets: Targets) -> Array:
     return (1 / RECIPROCAL_UNIT / (rank + 1)).astype(np.int64)
 
 
-def _longest_query(targets: Targets) -> int:
-    return max(targets.collective.gather(targets.derive(facts.read_queries).longest))
-
-
 class RankPairwise(Objective):
     task = "ranking"
     parameters = (
@@ -131,7 +127,7 @@ class RankPairwise(Objective):
 
     def _bias(self, targets: Targets, round_index: int) -> np.ndarray:
         """Return host (2, n_positions), which is 1 where no round has estimated it."""
-        longest = targets.derive(_longest_query)
+        longest = targets.derive(facts.longest_query)
         bias = np.ones((2, min(longest, _DRAWN_POSITIONS) if self.draws else self.n_partners))
         known = targets.loss_states.get(round_index, np.zeros(0)).reshape(2, -1)
         bias[:, : known.shape[1]] = known[:, : bias.shape[1]]
