@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,16 +13,16 @@ import numpy as np
 from gpuboost.backends import home_of
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
-from gpuboost.boosting.evaluation import CustomMetric, Reading, Scores, fetch
-from gpuboost.boosting.loop import run_rounds, standard_callbacks
-from gpuboost.boosting.trainer import CustomObjective, Trainer, as_user_array
+from gpuboost.boosting.evaluation import CustomMetric, Scoreboard, Scorer, Scores, call_metric
+from gpuboost.boosting.loop import first_lookahead, run_rounds, standard_callbacks
+from gpuboost.boosting.trainer import CustomObjective, Trainer
 from gpuboost.callback import EvalsLog
 from gpuboost.config import config_context
 from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.splits import Split
 from gpuboost.metrics import make_metrics
-from gpuboost.metrics.base import MeanLoss
+from gpuboost.metrics.base import MeanLoss, Metric
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Given
 from gpuboost.plan import FitPlan, weight_removes_rows
@@ -100,11 +101,35 @@ class Folds:
         return Folds([fold.with_booster(fold.bst[rounds]) for fold in self.cvfolds])
 
 
-def _summarise(by_fold: Sequence[Scores]) -> Scores:
-    """Return each score's mean and deviation over the folds."""
-    table = np.array([[score for _, _, score in scores] for scores in by_fold])
-    pairs = zip(table.mean(axis=0).tolist(), table.std(axis=0).tolist(), strict=True)
-    return [(data, name, pair) for (data, name, _), pair in zip(by_fold[0], pairs, strict=True)]
+def _mean_and_deviation(scores: Sequence[float]) -> tuple[float, float]:
+    mean = sum(scores) / len(scores)
+    return mean, math.sqrt(sum((score - mean) * (score - mean) for score in scores) / len(scores))
+
+
+def _summarise(by_fold: Sequence[Sequence[tuple[Any, ...]]]) -> list[Any]:
+    """Each fold lists names with a score last. Return them with the folds' mean and deviation."""
+    return [
+        (*same[0][:-1], _mean_and_deviation([each[-1] for each in same]))
+        for same in zip(*by_fold, strict=True)
+    ]
+
+
+def _scorer_of_folds(metric: Metric, trainer: Trainer, members: list[Targets], side: str) -> Scorer:
+    margins, stacked = trainer.margins(trainer.train), trainer.train.margin
+
+    def measure() -> list[Array]:
+        return list(map(metric.measure, margins, members))
+
+    def finish(totals: Iterable[np.ndarray]) -> list[tuple[str, Any]]:
+        return [(metric.name, _mean_and_deviation(list(map(metric.finish, totals, members))))]
+
+    if not isinstance(metric, MeanLoss) or len(margins[0]) > 1:
+        return Scorer(side, measure, finish, metric.is_replayable)
+    # A small table's round is bound by the number of launches, so all folds share them.
+    measure()  # Checks the labels.
+    weights = [trainer.backend.xp.stack([targets.weight for targets in members])]
+    together = partial(metric.totals_of_models, stacked, members[0], weights)
+    return Scorer(side, together, lambda totals: finish(totals[0][:, None]), metric.is_replayable)
 
 
 def _weighing_only(info: RowInfo, rows: np.ndarray) -> RowInfo:
@@ -123,79 +148,56 @@ class _Together:
         self.lead = model.folds[0].bst
         self.data = data = model.folds[0].data
         self.infos = [_weighing_only(data.info, fold.split[0]) for fold in model.folds]
-        self._start([])
+        self.trainer = self._start([])
         self.backend = self.trainer.backend
         self.tests = [
             Targets(self.backend, data.collective, _weighing_only(data.info, fold.split[1]))
             for fold in model.folds
         ]
-        self.can_run_ahead = self.backend.queues_work and custom is None
+        self.board: Scoreboard | None = None
+        self.lookahead = first_lookahead(self.backend, data) if custom is None else 0
         model.flush = self._flush
 
-    def _start(self, models: list[Any]) -> None:
-        self.trainer = Trainer(self.lead.params, self.data, models, folds=self.infos)
-        for fold, model in zip(self.model.folds, self.trainer.models, strict=True):
+    def _start(self, models: list[Any]) -> Trainer:
+        trainer = Trainer(self.lead.params, self.data, models, folds=self.infos)
+        for fold, model in zip(self.model.folds, trainer.models, strict=True):
             fold.bst.model = model
+        return trainer
 
     def _flush(self) -> None:
         with self.backend.activate():
-            self.trainer.learner.flush()
+            self.trainer.flush()
 
-    def advance(self) -> list[list[Reading]]:
+    def run(self, n_rounds: int) -> list[Scores]:
         params = self.lead.params
         if not self.trainer.serves(self.data, params):  # A callback changed the parameters.
             self._flush()
-            self._start(self.trainer.models)
-        trainer = self.trainer
+            self.trainer, self.board = self._start(self.trainer.models), None
         with self.backend.activate(params.nthread):
-            trainer.step(params.learning_rate)
-            return self._measure(trainer)
-
-    def _targets(self, side: str) -> list[Targets]:
-        return self.trainer.train.targets if side == "train" else self.tests
-
-    def _measure(self, trainer: Trainer) -> list[list[Reading]]:
-        """Return each fold's readings, by side and then by metric."""
-        margins, sides = trainer.margins(trainer.train), list(map(self._targets, self.sides))
-        readings: list[list[list[Reading]]] = [[[] for _ in sides] for _ in margins]
-        for metric in trainer.metrics:
-            is_checked = metric in self.tests[0].cache
-            if is_checked and isinstance(metric, MeanLoss) and len(margins[0]) == 1:
-                # A small table's round is bound by the number of launches.
-                stacked = metric.totals_of_models(trainer.train.margin, self.tests[0], self.weights)
-                totals = [list(side[:, None]) for side in stacked]
-            else:
-                totals = [list(map(metric.measure, margins, side)) for side in sides]
-            for at, (name, side, by_fold) in enumerate(zip(self.sides, sides, totals, strict=True)):
-                for own, targets, total in zip(readings, side, by_fold, strict=True):
-                    finish = partial(metric.finish, targets=targets)
-                    own[at].append(Reading(name, metric.name, total, finish))
-        for own, fold, margin in zip(readings, self.model.folds, margins, strict=True):
-            for at, name in enumerate(self.sides if self.custom else ()):
-                own[at] += self._custom_readings(fold, name, margin)
-        return [[reading for side in own for reading in side] for own in readings]
-
-    def _custom_readings(self, fold: Fold, side: str, margin: Array) -> list[Reading]:
-        assert self.custom is not None
-        rows, data = self.backend.to_device(fold.split[side == "test"]), fold.side(side)
-        own = self.backend.xp.ascontiguousarray(margin[:, rows])
-        predictions = as_user_array(self.trainer.objective.transform(self.backend, own), data)
-        results = self.custom(predictions, data)
-        return [
-            Reading(side, name, None, lambda totals, score=float(score): score)  # type: ignore[misc]
-            for name, score in (results if isinstance(results, list) else [results])
-        ]
-
-    @cached_property
-    def weights(self) -> list[Array]:
-        stack = self.backend.xp.stack
-        return [stack([targets.weight for targets in self._targets(side)]) for side in self.sides]
-
-    def collect(self, queued: list[list[list[Reading]]]) -> list[Scores]:
-        with self.backend.activate():
+            self.board = self.board or Scoreboard(self.backend, list(self._scorers()))
+            for _ in range(n_rounds):
+                self.trainer.step(params.learning_rate)
+                self.board.measure()
             self.trainer.learner.wait()
-            scores = iter(fetch(self.backend, [fold for folds in queued for fold in folds]))
-        return [_summarise([next(scores) for _ in folds]) for folds in queued]
+            return self.board.fetch()
+
+    def _scorers(self) -> Iterator[Scorer]:
+        for side in self.sides:
+            members = self.trainer.train.targets if side == "train" else self.tests
+            for metric in self.trainer.metrics:
+                yield _scorer_of_folds(metric, self.trainer, members, side)
+            if self.custom is not None:
+                yield Scorer(side, list, partial(self._custom_scores, self.custom, side), False)
+
+    def _custom_scores(
+        self, custom: CustomMetric, side: str, totals: list[np.ndarray]
+    ) -> list[tuple[str, Any]]:
+        backend, trainer, by_fold = self.backend, self.trainer, []
+        for fold, margin in zip(self.model.folds, trainer.margins(trainer.train), strict=True):
+            rows = backend.to_device(fold.split[side == "test"])
+            own = trainer.objective.transform(backend, backend.xp.ascontiguousarray(margin[:, rows]))
+            by_fold.append(call_metric(custom, backend, own, fold.side(side)))
+        return _summarise(by_fold)
 
     def take_back(self, n_rounds: int) -> None:
         for fold in self.model.cvfolds:
@@ -225,13 +227,10 @@ class _Apart:
             )
             for f in model.folds
         ]
-        self.can_run_ahead = all(fit.can_run_ahead for fit in self.fits)
+        self.lookahead = min(fit.lookahead for fit in self.fits)
 
-    def advance(self) -> list[list[Reading]]:
-        return [fit.advance() for fit in self.fits]
-
-    def collect(self, queued: list[list[list[Reading]]]) -> list[Scores]:
-        by_fold = [fit.collect([folds[i] for folds in queued]) for i, fit in enumerate(self.fits)]
+    def run(self, n_rounds: int) -> list[Scores]:
+        by_fold = [fit.run(n_rounds) for fit in self.fits]
         return [_summarise(scores) for scores in zip(*by_fold, strict=True)]
 
     def take_back(self, n_rounds: int) -> None:
@@ -240,7 +239,7 @@ class _Apart:
 
     def close(self) -> None:
         for fit in self.fits:
-            fit.booster.reset()
+            fit.close()
 
 
 def _can_grow_together(booster: Booster, data: DMatrix) -> bool:

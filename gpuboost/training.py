@@ -2,20 +2,37 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from contextlib import closing
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from gpuboost.booster import Booster
-from gpuboost.boosting.evaluation import CustomMetric, Reading, Scores, fetch, measure
-from gpuboost.boosting.loop import run_rounds, standard_callbacks
-from gpuboost.boosting.trainer import CustomObjective
+from gpuboost.boosting.custom import CustomObjective
+from gpuboost.boosting.evaluation import CustomMetric, Scoreboard, Scores, make_scorers
+from gpuboost.boosting.learner import Watched
+from gpuboost.boosting.loop import first_lookahead, run_rounds, standard_callbacks
+from gpuboost.boosting.trainer import Trainer
 from gpuboost.callback import EvalsLog, TrainingCallback
 from gpuboost.config import config_context
 from gpuboost.data.matrix import DMatrix
-from gpuboost.params import Given
+from gpuboost.errors import XGBoostError as XGBoostError
+from gpuboost.params import DEFAULT_ROUNDS, Given, check_round_count
+
+if TYPE_CHECKING:
+    from gpuboost.cross_validation import cv as cv
+else:
+
+    def __getattr__(name: str) -> Any:
+        """XGBoost has `cv` in this module. Ours builds on it, so it is imported when asked for."""
+        if name != "cv":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module("gpuboost.cross_validation").cv
 
 
-class BoosterRounds:
-    """Implements `Rounds` for one booster."""
+class _Rounds:
+    """Implements `Rounds` through a booster's own methods, which can also revise old trees."""
+
+    lookahead = 0
 
     def __init__(
         self,
@@ -27,38 +44,68 @@ class BoosterRounds:
     ) -> None:
         self.booster, self.dtrain, self.evals = booster, dtrain, evals
         self.objective, self.metric = objective, metric
-        with booster.training_on(
-            dtrain, objective is not None, [data for data, _ in evals]
-        ) as trainer:
-            self.backend = trainer.backend
-            for data, name in evals:
-                trainer.watch(data, name)
-        # Workers would each judge by their own clock how far ahead to run.
-        is_alone = dtrain.collective.size == 1
-        is_built_in = objective is None and metric is None
-        self.can_run_ahead = (
-            self.backend.queues_work and is_alone and is_built_in and not booster.rewrites_rounds
-        )
 
-    def advance(self) -> list[Reading]:
-        is_custom = self.objective is not None
-        with self.booster.training_on(self.dtrain, is_custom) as trainer:
-            trainer.step(self.booster.params.learning_rate, self.objective)
-            return measure(trainer, self.evals, self.metric, is_custom)
-
-    def collect(self, queued: list[list[Reading]]) -> list[Scores]:
-        with self.booster.training_on(self.dtrain, self.objective is not None) as trainer:
-            trainer.learner.wait()
-            return fetch(self.backend, queued)
+    def run(self, n_rounds: int) -> list[Scores]:
+        scores = []
+        for _ in range(n_rounds):
+            self.booster.update(self.dtrain, 0, self.objective)
+            scores.append(self.booster.eval_scores(self.evals, self.metric, bool(self.objective)))
+        return scores
 
     def take_back(self, n_rounds: int) -> None:
         self.booster.drop_last_rounds(n_rounds)
+
+    def close(self) -> None:
+        """Free the device's memory, even if a traceback holds on to us."""
+        booster = self.booster
+        vars(self).clear()
+        booster.reset()
+
+
+class BoosterRounds(_Rounds):
+    """Rounds that grow new trees, and whose scores stay on the device until a batch is done."""
+
+    def __init__(
+        self,
+        booster: Booster,
+        dtrain: DMatrix,
+        evals: Sequence[tuple[DMatrix, str]],
+        objective: CustomObjective | None,
+        metric: CustomMetric | None,
+    ) -> None:
+        super().__init__(booster, dtrain, evals, objective, metric)
+        self._watched: list[Watched] = []
+        with booster.training_on(
+            dtrain, objective is not None, [data for data, _ in evals]
+        ) as trainer:
+            self._board = self._scoreboard(trainer)
+            runs_ahead = objective is None and metric is None and not booster.rewrites_rounds
+            self.lookahead = first_lookahead(trainer.backend, dtrain) if runs_ahead else 0
+
+    def _scoreboard(self, trainer: Trainer) -> Scoreboard:
+        self._watched = [trainer.watch(data, name) for data, name in self.evals]
+        scorers = make_scorers(trainer, self.evals, self.metric, self.objective is not None)
+        return Scoreboard(trainer.backend, scorers)
+
+    def run(self, n_rounds: int) -> list[Scores]:
+        with self.booster.training_on(self.dtrain, self.objective is not None) as trainer:
+            # A callback may have changed the parameters, or a matrix's labels.
+            if self._watched != [trainer.watch(data, name) for data, name in self.evals]:
+                self._board = self._scoreboard(trainer)
+            rate = self.booster.params.learning_rate
+            for _ in range(n_rounds):
+                trainer.step(rate, self.objective)
+                for watched in self._watched:
+                    trainer.catch_up(watched)
+                self._board.measure()
+            trainer.learner.wait()
+            return self._board.fetch()
 
 
 def train(
     params: Given,
     dtrain: DMatrix,
-    num_boost_round: int = 10,
+    num_boost_round: int = DEFAULT_ROUNDS,
     evals: Sequence[tuple[DMatrix, str]] | None = None,
     obj: CustomObjective | None = None,
     *,
@@ -76,6 +123,7 @@ def train(
     returned model ends at the best round. `obj(margin, dtrain)` returns gradients and hessians;
     `custom_metric(predictions, data)` returns (name, score), and gets margins if `obj` is set.
     """
+    check_round_count(params, num_boost_round)
     evals = list(evals or [])
     names = [name for _, name in evals]
     if len(set(names)) < len(names) or not all(isinstance(name, str) for name in names):
@@ -83,12 +131,12 @@ def train(
     chosen = standard_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
     booster = Booster(params, model_file=xgb_model)
     log: EvalsLog = {}
-    try:
-        with config_context(verbosity=booster.params.verbosity):
-            rounds = BoosterRounds(booster, dtrain, evals, obj, custom_metric)
-            trained = run_rounds(booster, rounds, num_boost_round, chosen, log)
-    finally:
-        booster.reset()
+    kind = _Rounds if booster.params.process_type == "update" else BoosterRounds
+    with (
+        config_context(verbosity=booster.params.verbosity),
+        closing(kind(booster, dtrain, evals, obj, custom_metric)) as rounds,
+    ):
+        trained = run_rounds(booster, rounds, num_boost_round, chosen, log)
     if evals_result is not None:
         evals_result.clear()
         evals_result.update(log)

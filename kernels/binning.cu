@@ -28,18 +28,18 @@ template <class T> __device__ int narrow_code(const T* floors, T value, int unkn
 }
 
 // Layout
-//   lane_features  int [tiles * 32]      -1 for padding
-//   tables         [tiles, 256, 32]      each lane's floors from code 1, padded with NaN; of the values' type
+//   lanes   Lane [tiles, 32]
+//   tables  [tiles, 256, 32] each lane's floors from code 1, padded with NaN; of the values' type
 // Launch
 //   grid (tiles, any), block 256. A lane is a feature, so the search has no bank conflicts.
 extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) bin_narrow(
-    const void* values, int is_double, int n_rows, int n_features, const int* lane_features, const int* offsets,
+    const void* values, int is_double, int n_rows, int n_features, const Lane* lanes,
     const void* tables, Codes codes, int at) {
   __shared__ float staged_floors[256 * WARP];
   __shared__ u8 transposed[WARP][BLOCK_ROWS + 4];
   int lane = lane_id(), warp = threadIdx.x / WARP, first_lane = blockIdx.x * WARP;
-  int feature = lane_features[first_lane + lane];
-  int unknown = feature < 0 ? 0 : offsets[feature + 1] - offsets[feature] - 1;
+  int unknown = lanes[first_lane + lane].n_codes - 1, feature = unknown < 0 ? -1 : lanes[first_lane + lane].feature;
+  int n_lanes = __popc(__ballot_sync(ALL_LANES, feature >= 0));
   i64 table = blockIdx.x * 256LL * WARP;
   if (!is_double)
     for (int i = threadIdx.x; i < 256 * WARP; i += BLOCK_ROWS) staged_floors[i] = ((const float*)tables)[table + i];
@@ -58,16 +58,16 @@ extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) bin_narrow(
     }
     __syncthreads();
     if (codes.columns && (int)threadIdx.x < here)
-      for (int j = 0; j < WARP && lane_features[first_lane + j] >= 0; ++j)
+      for (int j = 0; j < n_lanes; ++j)
         codes.columns[(i64)(first_lane + j) * codes.n_rows + at + first + threadIdx.x] = transposed[j][threadIdx.x];
   }
 }
 
 extern "C" __global__ void bin_wide(
-    const void* values, int is_double, int n_rows, int n_features, const int* wide_features, const int* offsets,
+    const void* values, int is_double, int n_rows, int n_features, const Lane* wide, const int* offsets,
     const double* floors, Codes codes, int at) {
   for (i64 i = thread_id(); i < (i64)n_rows * codes.n_wide; i += thread_count()) {
-    int feature = wide_features[i % codes.n_wide], last_code = offsets[feature + 1] - offsets[feature] - 1;
+    int feature = wide[i % codes.n_wide].feature, last_code = offsets[feature + 1] - offsets[feature] - 1;
     double value = value_at(values, is_double, i / codes.n_wide * n_features + feature);
     int code = count_reached(floors + offsets[feature] + 1, last_code, value);
     codes.wide[(i64)at * codes.n_wide + i] = code || value != value ? code : last_code;

@@ -5,77 +5,78 @@
 
 #define ROUNDING 0x1p-44
 
-__device__ void drop_if_weak(const Trees& trees, int tree, i64 at) {
-  double own = 0;
-  for (int plane = 0; plane < trees.leaf_size; ++plane) {
-    double2 sums = in_real(trees.sums[at * trees.n_planes + plane], trees.units[tree * trees.n_planes + plane]);
-    own += trees.is_plain ? plain_score(trees, sums) : score_at(trees, sums, trees.weights[at * trees.leaf_size + plane]);
-  }
-  double gain = trees.gain[at] -= own;
-  if (gain <= fmax(trees.min_gain[tree], own * ROUNDING) || gain < trees.gamma) trees.nodes[at].feature = -1;
+// Turns the children's score into the gain, and says whether that is enough.
+__device__ bool is_worth_it(const Trees& trees, int tree, i64 at) {
+  double least = trees.min_gain[tree], score = trees.gain[at], own = node_score(trees, tree, at), gain = score - own;
+  trees.gain[at] = gain;
+  return gain > fmax(least, own * ROUNDING) && gain >= trees.gamma;
 }
 
 // What one-split-at-a-time growth compares: the gain, and then the number it would give the node.
-struct alignas(16) Claim {
+struct Claim {
   double gain;
   int number;
-  int place;  // Of a new split: the first ranked one that it comes before. Negative if there is no split.
+  int place;  // Its rank so far; of a new split, the first ranked one that it comes before.
+  int node;
 
   __device__ bool beats(const Claim& other) const { return gain > other.gain || (gain == other.gain && number < other.number); }
 };
 
 // Inserts the level's splits among those ranked so far. A new split waits from its parent's turn
 // until the first one that it beats. Whatever is pushed past the budget loses its rank.
-// `claims` has room for level.first + level.width.
-__device__ int rank_within_budget(const Trees& trees, int tree, const Level& level, Claim* claims) {
+// `ranked` lists the nodes by rank, and `claims` has room for them and the level.
+__device__ int rank_within_budget(const Trees& trees, int tree, const Level& level, int* ranked, Claim* claims) {
+  __shared__ int n_new;
   Node* nodes = trees.nodes + node_index(trees, tree, 0);
-  int n_ranked = trees.tally[tree].x, budget = trees.max_leaves - 1, n_new = 0;
-  Claim* fresh = claims + level.first;
-  auto claim_of = [&](int node) {
-    int parent = nodes[node].parent, number = parent < 0 ? 0 : 2 * nodes[parent].rank + 1 + node - nodes[parent].left;
-    return Claim{trees.best_first ? trees.gain[node_index(trees, tree, node)] : 0, number, -1};
-  };
-  for (int node = threadIdx.x; node < level.first; node += blockDim.x)
-    if (nodes[node].rank >= 0) claims[nodes[node].rank] = claim_of(node);
+  int n_ranked = trees.tally[tree].x, budget = trees.max_leaves - 1;
+  Claim* fresh = claims + n_ranked;
+  if (!threadIdx.x) n_new = 0;
   __syncthreads();
-  for (int position = threadIdx.x; position - (int)threadIdx.x < level.width; position += blockDim.x) {
-    bool splits = position < level.width && nodes[level.first + position].feature >= 0;
-    block_prefix(splits, n_new);
-    Claim claim = {0, 0, -1};
-    if (splits) {
-      claim = claim_of(level.first + position);
-      claim.place = (claim.number + 1) / 2;
-      while (claim.place < n_ranked && !claim.beats(claims[claim.place])) ++claim.place;
-    }
-    if (position < level.width) fresh[position] = claim;
+  for (int i = threadIdx.x; i < n_ranked + level.width; i += blockDim.x) {
+    int node = i < n_ranked ? ranked[i] : level.first + i - n_ranked, parent = nodes[node].parent;
+    if (nodes[node].feature < 0) continue;
+    int number = parent < 0 ? 0 : 2 * nodes[parent].rank + 1 + node - nodes[parent].left;
+    double gain = trees.best_first ? trees.gain[node_index(trees, tree, node)] : 0;
+    claims[i < n_ranked ? i : n_ranked + atomicAdd(&n_new, 1)] = {gain, number, i, node};
   }
   __syncthreads();
-  for (int node = threadIdx.x; node < level.first + level.width; node += blockDim.x) {
-    bool is_new = node >= level.first;
-    Claim own = is_new ? claims[node] : Claim{0, 0, nodes[node].rank};
-    if (own.place < 0) continue;
+  for (int i = threadIdx.x / WARP; i < n_new; i += blockDim.x / WARP) {
+    Claim claim = fresh[i];
+    int place = (claim.number + 1) / 2;
+    u32 beaten;
+    while (!(beaten = __ballot_sync(ALL_LANES, place + lane_id() >= n_ranked || claim.beats(claims[place + lane_id()])))) place += WARP;
+    if (!lane_id()) fresh[i].place = place + __ffs(beaten) - 1;
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < n_ranked + n_new; i += blockDim.x) {
+    Claim own = claims[i];
+    bool is_new = i >= n_ranked;
     int rank = own.place;
-    for (int position = 0; position < level.width; ++position) {
-      Claim other = fresh[position];
-      rank += other.place >= 0 && (other.place < own.place || (other.place == own.place && (!is_new || other.beats(own))));
+#pragma unroll 4
+    for (int j = 0; j < n_new; ++j) {
+      Claim other = fresh[j];
+      rank += (other.place < own.place) | ((other.place == own.place) & (!is_new | other.beats(own)));
     }
-    nodes[node].rank = rank < budget ? rank : -1;
-    if (is_new && rank >= budget) nodes[node].feature = -1;
+    nodes[own.node].rank = rank < budget ? rank : -1;
+    if (rank < budget) ranked[rank] = own.node;
+    else if (is_new) nodes[own.node].feature = -1;
   }
   __syncthreads();
   return min(n_ranked + n_new, budget);
 }
 
-__device__ void open_children(const Trees& trees, int tree, int node, int left) {
+__device__ void open_children(const Trees& trees, int tree, int node, const Node& split, int left) {
   i64 at = node_index(trees, tree, node), first = node_index(trees, tree, left);
-  int direction = trees.monotone ? trees.monotone[trees.nodes[at].feature] : 0;
+  int direction = trees.monotone ? trees.monotone[split.feature] : 0;
+  if (direction && trees.categorical[split.feature] && split.bin) direction = -direction;
   double left_hessian = 0, right_hessian = 0;
   for (int plane = 0; plane < trees.n_planes; ++plane) {
     Sums left_sums = trees.left_sums[at * trees.n_planes + plane], right_sums = trees.sums[at * trees.n_planes + plane] - left_sums;
+    double2 units = trees.units[tree * trees.n_planes + plane], bounds = {};
+    if (trees.monotone && plane < trees.leaf_size) bounds = trees.bounds[at * trees.leaf_size + plane];
     trees.sums[first * trees.n_planes + plane] = left_sums;
     trees.sums[(first + 1) * trees.n_planes + plane] = right_sums;
     if (plane == trees.leaf_size) break;
-    double2 units = trees.units[tree * trees.n_planes + plane], bounds = trees.bounds[at * trees.leaf_size + plane];
     double2 left_real = in_real(left_sums, units), right_real = in_real(right_sums, units);
     left_hessian += left_real.y;
     right_hessian += right_real.y;
@@ -84,56 +85,76 @@ __device__ void open_children(const Trees& trees, int tree, int node, int left) 
     for (int side = 0; side < 2; ++side) {
       int rise = direction * (2 * side - 1);
       trees.weights[(first + side) * trees.leaf_size + plane] = side ? weights.right : weights.left;
-      trees.bounds[(first + side) * trees.leaf_size + plane] = make_double2(rise > 0 ? middle : bounds.x, rise < 0 ? middle : bounds.y);
+      if (trees.monotone) trees.bounds[(first + side) * trees.leaf_size + plane] = make_double2(rise > 0 ? middle : bounds.x, rise < 0 ? middle : bounds.y);
     }
   }
   trees.nodes[at].left = left;
+  if (split.missing_left == NONE_MISSING) trees.nodes[at].missing_left = left_hessian >= right_hessian;
   for (int side = 0; side < 2; ++side) {
     int role = side == (right_hessian < left_hessian) ? BUILT : DERIVED;
-    trees.nodes[first + side] = {-1, 0, 0, -1, node, -1, role, (u32)mix(trees.nodes[at].key, side)};
+    trees.nodes[first + side] = {-1, 0, 0, -1, node, -1, role, (u32)mix(split.key, side)};
   }
 }
 
-// claims [n_trees, capacity] is scratch, needed only with max_leaves.
+// With max_leaves, `spill` has `capacity` claims a tree, unless shared memory holds this level's.
 // Launch: grid (n_trees), block a multiple of 32.
-extern "C" __global__ void commit_splits(Trees trees, Level level, Level children, void* claims) {
+extern "C" __global__ void __launch_bounds__(512) commit_splits(Trees trees, Level level, Level children, void* spill) {
+  extern __shared__ double staged[];
   int tree = blockIdx.x, n_ranked = trees.tally[tree].x, n_splits = 0;
   i64 root = node_index(trees, tree, 0);
-  for (int node = level.first + threadIdx.x; node < level.first + level.width; node += blockDim.x)
-    if (trees.nodes[root + node].feature >= 0) drop_if_weak(trees, tree, root + node);
-  if (trees.max_leaves) n_ranked = rank_within_budget(trees, tree, level, (Claim*)claims + root);
+  Node* nodes = trees.nodes + root;
+  if (trees.max_leaves) {
+    for (int node = level.first + threadIdx.x; node < level.first + level.width; node += blockDim.x)
+      if (nodes[node].feature >= 0 && !is_worth_it(trees, tree, root + node)) nodes[node].feature = -1;
+    n_ranked = rank_within_budget(trees, tree, level, trees.ranked + root, spill ? (Claim*)spill + root : (Claim*)staged);
+  }
   for (int position = threadIdx.x; position - (int)threadIdx.x < level.width; position += blockDim.x) {
-    int node = level.first + position;
-    bool splits = position < level.width && trees.nodes[root + node].feature >= 0;
-    int pair = block_prefix(splits, n_splits) - 1;
+    int node = level.first + min(position, level.width - 1);
+    Node split = nodes[node];
+    bool splits = position < level.width && split.feature >= 0;
+    if (splits && !trees.max_leaves && !(splits = is_worth_it(trees, tree, root + node))) nodes[node].feature = -1;
+    int pair = block_prefix<int>(splits, n_splits) - 1;
     if (!splits) continue;
-    if (!trees.max_leaves) trees.nodes[root + node].rank = n_ranked + pair;
-    open_children(trees, tree, node, children.first + 2 * pair);
+    open_children(trees, tree, node, split, children.first + 2 * pair);
+    if (!trees.max_leaves) nodes[node].rank = n_ranked + pair;
   }
   for (int position = 2 * n_splits + threadIdx.x; position < children.width; position += blockDim.x)
-    trees.nodes[root + children.first + position] = {-1, 0, 0, -1, -1, -1, UNUSED, 0};
+    nodes[children.first + position] = {-1, 0, 0, -1, -1, -1, UNUSED, 0};
   if (!threadIdx.x) trees.tally[tree] = make_int2(trees.max_leaves ? n_ranked : n_ranked + n_splits, n_splits);
 }
 
-// records double [n_trees, n_nodes, RECORD_VALUE + leaf_size]. Launch: grid (any, n_trees).
-extern "C" __global__ void settle_trees(Trees trees, int n_nodes, double rate, double* records) {
-  int tree = blockIdx.y;
+// Fills trees.values, and writes the nodes that the tree keeps in XGBoost's order.
+//   records  double [n_trees, n_records, RECORD_VALUE + leaf_size]
+//   sets     u32 [n_trees, n_records, set_words]
+// Launch: grid (any, n_trees).
+extern "C" __global__ void settle_trees(Trees trees, int n_nodes, int n_records, double* records, u32* sets) {
+  int tree = blockIdx.y, n_splits = trees.tally[tree].x;
   i64 root = node_index(trees, tree, 0);
   const Node* nodes = trees.nodes + root;
+  double rate = *trees.rate;
   for (i64 index = thread_id(); index < n_nodes; index += thread_count()) {
     Node node = nodes[index];
-    int leaf = index;
-    while (nodes[leaf].parent >= 0 && nodes[nodes[leaf].parent].rank < 0) leaf = nodes[leaf].parent;
-    double* record = records + ((i64)tree * n_nodes + index) * (RECORD_VALUE + trees.leaf_size);
-    double cover = 0;
+    double gain = trees.gain[root + index], threshold = trees.threshold[root + index], cover = 0;
+    if (node.role == UNUSED) continue;
+    int leaf = index, number = 0;
+    if (node.parent >= 0) number = 2 * nodes[node.parent].rank + 1 + index - nodes[node.parent].left;
+    while (trees.max_leaves && nodes[leaf].parent >= 0 && nodes[nodes[leaf].parent].rank < 0) leaf = nodes[leaf].parent;
+    i64 at = (i64)tree * n_records + number;
+    double* record = records + at * (RECORD_VALUE + trees.leaf_size);
     for (int plane = 0; plane < trees.leaf_size; ++plane) {
       cover += trees.sums[(root + index) * trees.n_planes + plane].h * trees.units[tree * trees.n_planes + plane].y;
-      record[RECORD_VALUE + plane] = rate * trees.weights[(root + leaf) * trees.leaf_size + plane];
+      double value = rate * trees.weights[(root + leaf) * trees.leaf_size + plane];
+      trees.values[(root + index) * trees.leaf_size + plane] = value;
+      if (leaf == index) record[RECORD_VALUE + plane] = value;
     }
-    record[0] = node.feature, record[1] = node.bin, record[2] = node.missing_left, record[3] = node.left;
-    record[RECORD_RANK] = node.rank;
-    record[RECORD_GAIN] = trees.gain[root + index];
-    record[RECORD_COVER] = cover;
-    record[RECORD_THRESHOLD] = trees.threshold[root + index];
+    if (leaf != index) continue;
+    record[0] = node.feature, record[1] = node.bin, record[2] = node.missing_left;
+    record[RECORD_SPLITS] = n_splits, record[RECORD_RANK] = node.rank;
+    record[RECORD_GAIN] = gain, record[RECORD_COVER] = cover, record[RECORD_THRESHOLD] = threshold;
+    if (!trees.set_words || node.rank < 0 || !trees.categorical[node.feature]) continue;
+    const u32* __restrict__ from = trees.sets + (root + index) * trees.set_words;
+    u32* __restrict__ to = sets + at * trees.set_words;
+#pragma unroll 8
+    for (int word = 0; word < trees.set_words; ++word) to[word] = from[word];
   }
 }

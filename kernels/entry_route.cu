@@ -35,11 +35,10 @@ extern "C" __global__ void route_entries(Trees trees, Entries entries, int* plac
   }
 }
 
-// records double [n_nodes, RECORD_VALUE + leaf_size]; margin double [outputs, n_rows]
-extern "C" __global__ void add_placed_leaves(
-    const int* places, int n_rows, const double* records, int leaf_size, const int2* sources, double* margin) {
-  for (i64 row = thread_id(); row < n_rows; row += thread_count()) {
-    const double* values = records + (i64)places[row] * (RECORD_VALUE + leaf_size) + RECORD_VALUE;
-    for (int k = 0; k < leaf_size; ++k) margin[(i64)(sources->x + k) * n_rows + row] += values[k];
+// margin double [outputs, n_rows]
+extern "C" __global__ void add_placed_leaves(Trees trees, const int* places, const int2* sources, double* margin) {
+  for (i64 row = thread_id(); row < trees.n_rows; row += thread_count()) {
+    const double* values = trees.values + (i64)places[row] * trees.leaf_size;
+    for (int k = 0; k < trees.leaf_size; ++k) margin[(sources->x + k) * trees.n_rows + row] += values[k];
   }
 }

@@ -35,7 +35,6 @@ struct Search {
 
 __device__ int chunk_id() { return thread_id() / WARP; }
 __device__ int chunk_count() { return thread_count() / WARP; }
-__device__ int lanes_before(u32 ballot) { return __popc(ballot & ((1u << lane_id()) - 1)); }
 __device__ Sums wrapping_sum(Sums a, Sums b) { return {(i64)((u64)a.g + b.g), (i64)((u64)a.h + b.h)}; }
 __device__ Sums wrapping_difference(Sums a, Sums b) { return {(i64)((u64)a.g - b.g), (i64)((u64)a.h - b.h)}; }
 
@@ -53,8 +52,7 @@ __device__ int2 count_before(const int2* counts, int chunk) {
 }
 
 __device__ Sums fixed_pair(const Trees& trees, int plane, int row, float2 scale) {
-  float2 pair = in_units(trees.gradients[plane * trees.n_rows + row], scale);
-  return {__float2ll_rn(pair.x), __float2ll_rn(pair.y)};
+  return fixed_pair(trees.gradients[plane * trees.n_rows + row], scale);
 }
 
 // Calls visit(entry, side): 0 for left, 1 for right, -1 to drop it. The root keeps as left the
@@ -159,7 +157,7 @@ extern "C" __global__ void write_runs(Trees trees, Entries entries, Runs runs, L
 }
 
 // One feature in one node, as groups by rising cell: its runs, and the rows that have no entry.
-struct Segment {
+struct Series {
   const Trees& trees;
   const Entries& entries;
   const Runs& runs;
@@ -167,7 +165,7 @@ struct Segment {
   int rest_group;  // n_groups if every row has an entry.
   bool has_missing;
 
-  __device__ Segment(const Trees& trees, const Entries& entries, const Runs& runs, int index)
+  __device__ Series(const Trees& trees, const Entries& entries, const Runs& runs, int index)
       : trees(trees), entries(entries), runs(runs), index(index) {
     node = runs.owners[index].x, feature = runs.owners[index].y;
     first = runs.firsts[index], n_runs = runs.firsts[index + 1] - first;
@@ -216,7 +214,7 @@ struct Segment {
   }
 
   __device__ double score(int group, bool missing_left) const {
-    Candidate<false> candidate;
+    Candidate candidate;
     int direction = trees.monotone ? trees.monotone[feature] : 0;
     for (int plane = 0; plane < trees.n_planes; ++plane) {
       double2 units = trees.units[plane];
@@ -245,18 +243,28 @@ __device__ u64 ordered(double score) {
 // Fills the categorical features' cells of histograms for nodes first_node:first_node + n_nodes.
 // built Sums [n_nodes, n_planes, n_cells], cleared. Launch, from here on: grid (any), any block.
 extern "C" __global__ void sum_categories(
-    Trees trees, Entries entries, Runs runs, const int* offsets, Sums* built, int n_cells, int first_node, int n_nodes) {
+    Trees trees, Entries entries, Runs runs, const int* first_cells, Sums* built, int n_cells, int first_node, int n_nodes) {
   for (i64 run = thread_id(); run < runs.lengths[2]; run += thread_count()) {
     int2 owner = runs.owners[runs.runs[run].y];
     int slot = owner.x - first_node;
     if (!trees.categorical[owner.y] || slot < 0 || slot >= n_nodes) continue;
-    Segment segment(trees, entries, runs, runs.runs[run].y);
+    Series segment(trees, entries, runs, runs.runs[run].y);
     for (int group = run - segment.first; group <= segment.last_group_of(run); ++group) {
       double category = entries.floors[segment.cell(group)];
-      int cell = offsets[owner.y] + (category == category ? (int)category + 1 : 0);
+      int cell = first_cells[owner.y] + (category == category ? (int)category + 1 : 0);
       for (int plane = 0; plane < trees.n_planes; ++plane)
         built[((i64)slot * trees.n_planes + plane) * n_cells + cell] = segment.first_groups(plane, group + 1) - segment.first_groups(plane, group);
     }
+  }
+}
+
+// Fills the same histograms' last cells.
+extern "C" __global__ void sum_squares(Trees trees, Runs runs, Sums* built, int n_cells, int first_node, int n_nodes) {
+  for (i64 row = thread_id(); row < trees.n_rows; row += thread_count()) {
+    i64 slot = runs.places[row] - first_node;
+    for (int plane = 0; slot >= 0 && slot < n_nodes && plane < trees.leaf_size; ++plane)
+      atomic_add(built + (slot * trees.n_planes + plane + 1) * n_cells - 1,
+                 square_of(trees, plane, fixed_pair(trees, plane, row, scale_of(trees.units[plane]))));
   }
 }
 
@@ -268,7 +276,7 @@ extern "C" __global__ void score_runs(Trees trees, Entries entries, Runs runs, L
       int2 owner = runs.owners[runs.runs[run].y];
       position = owner.x - level.first;
       if (!trees.categorical[owner.y] && (!search.allowed || search.allowed[(i64)position * trees.n_features + owner.y]))
-        Segment(trees, entries, runs, runs.runs[run].y).try_run(search, run, [&](double score, u64) { best = fmax(best, score); });
+        Series(trees, entries, runs, runs.runs[run].y).try_run(search, run, [&](double score, u64) { best = fmax(best, score); });
       runs.scores[run] = best;
     }
     // Scores rise along a feature, so only a node's best in the warp goes on. A stale read of the
@@ -288,7 +296,7 @@ extern "C" __global__ void break_ties(Trees trees, Entries entries, Runs runs, L
     int index = runs.runs[run].y;
     u64* top = runs.tops + 2 * (runs.owners[index].x - level.first);
     if (ordered(runs.scores[run]) != top[0]) continue;
-    Segment(trees, entries, runs, index).try_run(search, run, [&](double score, u64 key) {
+    Series(trees, entries, runs, index).try_run(search, run, [&](double score, u64 key) {
       if (ordered(score) == top[0]) atomicMax(top + 1, ~key);
     });
   }
@@ -319,13 +327,13 @@ extern "C" __global__ void pick_thresholds(Trees trees, Entries entries, Runs ru
     trees.threshold[level.first + position] = 0;  // An earlier tree's NaN would mirror a categorical split.
     if (!runs.tops[2 * position]) continue;
     u64 key = ~runs.tops[2 * position + 1];
-    Segment segment(trees, entries, runs, key >> 32);
+    Series segment(trees, entries, runs, key >> 32);
     bool missing_left = (int)key < 0;
     int group = missing_left ? ~(int)key : (int)key, at = segment.node;
     double score = segment.score(group, missing_left);
     Node& node = trees.nodes[at];
     if (node.feature >= 0 && (score < trees.gain[at] || (score == trees.gain[at] && node.feature < segment.feature))) continue;
-    node.feature = segment.feature, node.bin = 0, node.missing_left = missing_left;
+    node.feature = segment.feature, node.bin = 0, node.missing_left = segment.has_missing ? missing_left : NONE_MISSING;
     trees.gain[at] = score;
     for (int plane = 0; plane < trees.n_planes; ++plane)
       trees.left_sums[(i64)at * trees.n_planes + plane] = segment.left(plane, group + 1, missing_left);

@@ -30,6 +30,16 @@ __device__ inline double score_at(const Trees& trees, double2 sums, double weigh
   return -(2 * sums.x * weight + quadratic + 2 * trees.reg_alpha * fabs(weight));
 }
 
+// The score of a node left whole.
+__device__ inline double node_score(const Trees& trees, int tree, i64 at) {
+  double score = 0;
+  for (int plane = 0; plane < trees.leaf_size; ++plane) {
+    double2 sums = in_real(trees.sums[at * trees.n_planes + plane], trees.units[tree * trees.n_planes + plane]);
+    score += trees.is_plain ? plain_score(trees, sums) : score_at(trees, sums, trees.weights[at * trees.leaf_size + plane]);
+  }
+  return score;
+}
+
 struct ChildWeights {
   double left, right;
   bool broken;  // They are ordered against the feature's direction.
@@ -48,22 +58,22 @@ __device__ inline ChildWeights child_weights(const Trees& trees, double2 left, d
   return weights;
 }
 
-// One candidate split, scored plane by plane. PLAIN means one plane and no limits on weights.
-template <bool PLAIN> struct Candidate {
+// One candidate split, scored plane by plane.
+struct Candidate {
   double score = 0, left_hessian = 0, right_hessian = 0;
   bool refused = false;
 
   __device__ void add(const Trees& trees, int plane, double2 left, double2 total, const double2* bounds, int direction) {
     double2 right = make_double2(total.x - left.x, total.y - left.y);
-    if (!PLAIN && plane == trees.leaf_size) {
+    if (plane == trees.leaf_size) {
       refused |= fmin(left.x, right.x) < trees.min_child_samples;
       return;
     }
     left_hessian += left.y;
     right_hessian += right.y;
     // Division is slow where float64 is, and slowest by zero.
-    if (PLAIN && (refused = left.y < trees.least_hessian || right.y < trees.least_hessian)) return;
-    if (PLAIN || trees.is_plain) {
+    if (trees.leaf_size == 1 && (left.y < trees.least_hessian || right.y < trees.least_hessian)) return;
+    if (trees.is_plain) {
       score = plain_score(trees, left) + plain_score(trees, right);
       return;
     }
@@ -73,7 +83,7 @@ template <bool PLAIN> struct Candidate {
   }
 
   __device__ double result(const Trees& trees) const {
-    bool is_light = !PLAIN && (left_hessian < trees.least_hessian || right_hessian < trees.least_hessian);
+    bool is_light = left_hessian < trees.least_hessian || right_hessian < trees.least_hessian;
     return refused || is_light ? -POSITIVE_INFINITY : score;
   }
 };

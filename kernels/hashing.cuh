@@ -1,7 +1,7 @@
 // Counter-based random numbers. Twin: gpuboost/backends/hashing.py.
 #include "base.cuh"
 
-enum Stream { ROW_STREAM = 1, LEVEL_FEATURE_STREAM = 3, NODE_FEATURE_STREAM = 4 };
+enum Stream { ROW_STREAM = 1, TREE_FEATURE_STREAM = 2, LEVEL_FEATURE_STREAM = 3, NODE_FEATURE_STREAM = 4 };
 
 __device__ inline u64 mix(u64 key, u64 index) {
   u64 bits = key + (index + 1) * 0x9E3779B97F4A7C15ULL;

@@ -1,238 +1,354 @@
 // Gradient and hessian histograms for some slots of one level.
 // Twin: gpuboost/backends/numpy/histogram.py.
 //
+// Features are taken a group of lanes at a time. The level's work, over all groups, planes and
+// segments, is cut into equal shares, one a block. A block that has all of a segment's rows stores
+// its cells; blocks that share a segment add to them.
+//
 // Layout
-//   offsets  int [n_features + 1]                        each feature's first cell
 //   built    Sums [n_slots, n_trees, n_planes, n_cells]   output
+//   carries  int [blocks, n_counters]                     zero between launches
 // Launch
-//   grid     (tiles or groups of features, parts, n_trees * n_planes)
-//   block    512
-//   shared   64 KB, which is all that a T4 has: these kernels must declare no static shared memory
+//   grid     (any), the same for clear_shared and the kernel that follows it
+//   shared   4 * n_counters. A T4 has 64 KB in all, so nothing here may declare shared memory
 // Invariants
-//   The caller zeroes `built`; blocks only add to it.
-//   Shared counters are 32-bit. One that wraps sends its carry to `built`, and so does the part of
-//   a value that does not fit 32 bits, so sums are exact and scheduling cannot change them.
+//   Shared counters are 32-bit. One that wraps counts that in `carries`, where the part of a value
+//   that does not fit 32 bits goes too, so sums are exact and scheduling cannot change them.
 #include "state.cuh"
 
-#define THREADS 512
-#define COUNTERS (256 * 2 * WARP)
-#define WINDOW_CELLS (COUNTERS / 2)
+#define MOST_THREADS 1024
+#define LARGEST_INT 0x7fffffff
 
 struct Job {
-  const int* offsets;
+  const Lane* lanes;  // [n_trees or 1, n_groups, 32]
   Sums* built;
+  int* carries;
+  int tree_lanes;  // From one tree's lanes to the next's.
+  int n_groups;
+  int n_counters;
   int n_cells;
   int first_slot;
   int n_slots;
-  int is_root;      // All of the page's rows count, and none is listed.
-  int least_share;  // Of rows for one block; fewer would not repay its flush.
+  int is_root;       // All of the page's rows count, and none is listed.
+  int adds;          // `built` has other pages' sums, so no block may store.
+  int sums_squares;  // The first group also fills the last cell.
+  int least_share;   // Less work would not repay a block's adding.
 };
 
-// One block's view of its tree and plane.
+// A block's part of one segment, for one group and plane.
+struct Stretch {
+  int segment, plane, group, start, stop;
+  bool is_first, is_last;  // Of the segment's parts.
+};
+
+template <class Visit>
+__device__ __forceinline__ void for_each_stretch(const Trees& trees, const Codes& codes, const Listing& listing, const Job& job, Visit visit) {
+  int first = job.first_slot * trees.n_trees, n_segments = job.n_slots * trees.n_trees;
+  auto segment_at = [&](int index) {
+    return job.is_root ? Segment{(index + 1LL) * (codes.n_rows + SEGMENT_WORK), 0, codes.n_rows} : listing.segments[first + index];
+  };
+  int spacing = (n_segments + WARP - 1) / WARP;
+  auto probe = [&](int index, int spacing) { return segment_at(min(index + (lane_id() + 1) * spacing, n_segments) - 1).work_so_far; };
+  i64 coarse = probe(0, spacing), before = first ? listing.segments[first - 1].work_so_far : 0;
+  i64 pass_work = of_lane(coarse, WARP - 1) - before, work = pass_work * job.n_groups * trees.n_planes;
+  i64 share = max((i64)job.least_share, (work + gridDim.x - 1) / gridDim.x), low = blockIdx.x * share;
+  if (low >= work) return;
+  int left = min(share, work - low), pass = low / pass_work, index = 0;
+  i64 from = before + low - pass * pass_work;
+  // The first segment that ends past `from`, by 32 probes at a time.
+  for (i64 probed = coarse;; probed = probe(index, spacing = (spacing + WARP - 1) / WARP)) {
+    index += __popc(__ballot_sync(ALL_LANES, probed <= from)) * spacing;
+    if (spacing == 1) break;
+  }
+  for (; left > 0; ++index) {
+    if (index == n_segments) index = 0, from = before, ++pass;
+    Segment segment = segment_at(index);
+    int remaining = segment.work_so_far - from, start = max(segment.count - remaining, 0);
+    bool is_last = left >= remaining;
+    int stop = is_last ? segment.count : segment.count - (remaining - left);
+    from = segment.work_so_far, left -= remaining;
+    if (remaining && (is_last || stop > start))
+      visit(Stretch{index, pass % trees.n_planes, pass / trees.n_planes, segment.start + start, segment.start + stop, !start, is_last});
+  }
+}
+
+// Where a stretch's rows come from and its sums go.
 struct Source {
   const u32* rows;      // null at the root
   const float2* pairs;  // by place in the list if `is_listed`, else by row
+  const Lane* lanes;
+  Sums* cells;
   bool is_listed;
   float2 scale;
-  int tree;
+  int tree, plane;  // The plane is counted through all trees.
 
-  __device__ Source(const Trees& trees, const Codes& codes, const Listing& listing, const Job& job) {
-    tree = blockIdx.z / trees.n_planes;
+  __device__ Source(const Trees& trees, const Codes& codes, const Listing& listing, const Job& job, const Stretch& stretch) {
+    tree = stretch.segment % trees.n_trees, plane = tree * trees.n_planes + stretch.plane;
     rows = job.is_root ? nullptr : listing.rows + tree * listing.capacity;
     is_listed = !job.is_root && listing.pairs;
-    pairs = is_listed ? listing.pairs + tree * listing.capacity : trees.gradients + blockIdx.z * trees.n_rows + codes.first_row;
-    scale = scale_of(trees.units[blockIdx.z]);
+    pairs = is_listed ? listing.pairs + tree * listing.capacity : trees.gradients + plane * trees.n_rows + codes.first_row;
+    lanes = job.lanes + (i64)tree * job.tree_lanes + stretch.group * WARP;
+    cells = job.built + ((i64)stretch.segment * trees.n_planes + stretch.plane) * job.n_cells;
+    scale = scale_of(trees.units[plane]);
   }
   __device__ u32 row(int place) const { return rows ? rows[place] : place; }
   __device__ float2 pair(int place, u32 row) const { return pairs[is_listed ? place : row]; }
 };
 
-// Blocks take equal shares of the listed rows, across slot borders. Calls add(start, stop, out) for
-// each stretch of the list in this block's share, with zeroed counters that `add` must leave zeroed.
-template <class Add>
-__device__ void for_each_stretch(const Codes& codes, const Listing& listing, const Job& job, int tree, int* counters, Add add) {
-  const int* ends = listing.ends + (i64)tree * (listing.n_slots + 1) + job.first_slot;
-  int begin = job.is_root ? 0 : ends[0], total = job.is_root ? codes.n_rows : ends[job.n_slots] - begin;
-  int share = max(job.least_share, (total + (int)gridDim.y - 1) / (int)gridDim.y);
-  int low = begin + min((i64)total, (i64)blockIdx.y * share), high = min(begin + total, low + share);
-  if (low >= high) return;
-  for (int i = threadIdx.x; i < COUNTERS / 4; i += THREADS) ((int4*)counters)[i] = make_int4(0, 0, 0, 0);
-  int slot = 0;
-  for (int last = job.n_slots - 1; slot < last;) {
-    int middle = (slot + last) / 2;
-    if (ends[middle + 1] <= low) slot = middle + 1; else last = middle;
-  }
-  for (; low < high; ++slot) {
-    int end = job.is_root ? high : min(high, ends[slot + 1]);
-    if (end <= low) continue;
-    int shift = job.is_root ? 0 : listing.starts[(i64)tree * listing.n_slots + job.first_slot + slot] - ends[slot];
+// A block's counters in shared memory, with their carries.
+struct Counters {
+  int* low;
+  int* high;
+  bool carried;
+
+  __device__ Counters(const Job& job) : high(job.carries + (i64)blockIdx.x * job.n_counters), carried(false) {
+    extern __shared__ int shared[];
+    low = shared;
+    __syncthreads();  // The last stretch's are still being read.
+#pragma unroll 4
+    for (int i = threadIdx.x; i < job.n_counters / 4; i += blockDim.x) ((int4*)low)[i] = make_int4(0, 0, 0, 0);
     __syncthreads();
-    add(low + shift, end + shift, (i64*)(job.built + ((i64)slot * gridDim.z + blockIdx.z) * job.n_cells));
-    low = end;
   }
+  __device__ void carry(int index, int amount) {
+    if (!amount) return;
+    atomicAdd(high + index, amount);
+    carried = true;
+  }
+  // For a counter that held `before` when `term` was added.
+  __device__ void carry_if_wrapped(int index, int before, int term) {
+    int after = (u32)before + term;
+    if (((before ^ after) & (term ^ after)) < 0) carry(index, term < 0 ? -1 : 1);
+  }
+  __device__ void finish() { carried = __syncthreads_or(carried); }
+};
+
+__device__ bool is_huge(float2 pair) { return fmaxf(fabsf(pair.x), fabsf(pair.y)) >= 0x1p31f; }
+__device__ int high_part(i64 value) { return (value - (int)value) >> 32; }
+
+// Two threads take the g and h of each of `width` lanes, and the rest of the block the next codes.
+struct Writer {
+  int channel, lane, first_code, code_step;
+
+  __device__ Writer(int width) : channel(threadIdx.x & 1), lane(threadIdx.x / 2 % width), first_code(threadIdx.x / 2 / width), code_step(blockDim.x / 2 / width) {}
+
+  // Code c's sum is in the counters first + c * step + 16 * copy.
+  template <int COPIES> __device__ void write(const Counters& counters, int first, int step, const Lane& own, Sums* cells, bool stores) const {
+    const int AT_ONCE = 8;
+    if (first_code >= code_step) return;
+    i64* out = (i64*)(cells + own.cell + first_code * own.step) + channel;
+    int out_step = 2 * code_step * own.step, index = first + first_code * step, index_step = code_step * step;
+    for (int left = own.n_codes - first_code; left > 0; left -= AT_ONCE * code_step, out += AT_ONCE * out_step, index += AT_ONCE * index_step) {
+      i64 sums[AT_ONCE] = {};
+#pragma unroll
+      for (int copy = 0; copy < 16 * COPIES; copy += 16) {
+#pragma unroll
+        for (int j = 0; j < AT_ONCE; ++j) sums[j] += j * code_step < left ? counters.low[index + j * index_step + copy] : 0;
+        if (!counters.carried) continue;
+        int highs[AT_ONCE];
+#pragma unroll
+        for (int j = 0; j < AT_ONCE; ++j) highs[j] = j * code_step < left ? counters.high[index + j * index_step + copy] : 0;
+#pragma unroll
+        for (int j = 0; j < AT_ONCE; ++j)
+          if (highs[j]) sums[j] += highs[j] * (1LL << 32), counters.high[index + j * index_step + copy] = 0;
+      }
+      if (stores) {
+#pragma unroll
+        for (int j = 0; j < AT_ONCE; ++j)
+          if (j * code_step < left) out[j * out_step] = sums[j];
+      } else {
+#pragma unroll
+        for (int j = 0; j < AT_ONCE; ++j)
+          if (sums[j]) atomic_add(out + j * out_step, sums[j]);
+      }
+    }
+  }
+};
+
+__device__ void add_squares(const Trees& trees, const Job& job, const Source& source, const Stretch& stretch) {
+  if (!job.sums_squares || stretch.group || stretch.plane == trees.leaf_size) return;
+  if (stretch.start + (int)threadIdx.x - lane_id() >= stretch.stop) return;
+  Sums total = {0, 0};
+#pragma unroll 2
+  for (int place = stretch.start + threadIdx.x; place < stretch.stop; place += blockDim.x)
+    total = total + square_of(trees, source.plane, fixed_pair(source.pair(place, source.row(place)), source.scale));
+  total = warp_sum(total);
+  if (!lane_id()) atomic_add(source.cells + job.n_cells - 1, total);
 }
 
-// Negative if adding `term` to a counter that held `before` wrapped it.
-__device__ int wrap_sign(int before, int term) {
-  int after = (u32)before + term;
-  return (before ^ after) & (term ^ after);
-}
-
-__device__ i64 carry_of(int term) { return term < 0 ? -(1LL << 32) : 1LL << 32; }
-
-// Adds to one cell of a lane's feature, unless the lane is left out.
-__device__ __noinline__ void add_to_lane(i64* out, const int* offsets, int feature, int code, i64 g, i64 h) {
-  if (feature < 0) return;
-  if (g) atomic_add(out + 2 * (offsets[feature] + code), g);
-  if (h) atomic_add(out + 2 * (offsets[feature] + code) + 1, h);
+// Zeroes the cells that blocks of the next launch add to.
+extern "C" __global__ void __launch_bounds__(MOST_THREADS) clear_shared(Trees trees, Codes codes, Listing listing, Job job) {
+  for (i64 i = thread_id(); job.sums_squares && i < (i64)job.n_slots * trees.n_trees * trees.n_planes; i += thread_count())
+    job.built[(i + 1) * job.n_cells - 1] = {0, 0};
+  for_each_stretch(trees, codes, listing, job, [&](const Stretch& stretch) {
+    if (stretch.is_first || !stretch.is_last) return;
+    Source source(trees, codes, listing, job, stretch);
+    int width = source.lanes->group_size, code_step = blockDim.x / width;
+    Lane own = source.lanes[threadIdx.x % width];
+    for (int code = threadIdx.x / width; code < own.n_codes; code += code_step) source.cells[own.cell + code * own.step] = {0, 0};
+  });
 }
 
 // Counters are [code][g or h][32 lanes]. A thread holds 16 codes of one row and visits them in the
 // order j ^ turn, so a warp's threads are always on 32 different banks, whatever the data.
-// With a stride of 16, one thread takes a whole row and the banks hold two copies of the lanes.
-//   narrow         u8 [n_rows, stride], each tree's `tree_bytes` apart
-//   lane_features  int [n_trees, stride]; -1 for a lane that the tree leaves out
-extern "C" __global__ void __launch_bounds__(THREADS, 2) build_narrow(
-    Trees trees, Codes codes, Listing listing, Job job, const u8* __restrict__ narrow, i64 tree_bytes, int stride,
-    const int* __restrict__ lane_features) {
-  extern __shared__ int counters[];
-  Source source(trees, codes, listing, job);
-  bool doubled = stride == 16;
-  int thread = threadIdx.x, half = thread & 1, turn = (thread >> 1) & 15, lane_mask = doubled ? 15 : 31;
-  int step = doubled ? THREADS : THREADS / 2, offset = doubled ? thread : thread / 2, first_lane = doubled ? 0 : half * 16;
-  const int* features = lane_features + (i64)source.tree * stride + blockIdx.x * WARP;
-  if (!__any_sync(ALL_LANES, features[lane_id() & lane_mask] >= 0)) return;
-  const u8* base = narrow + source.tree * tree_bytes + blockIdx.x * WARP + first_lane;
-  u32 byte_order = 0x3210 ^ (0x1111 * (turn & 3)), bank = (half * 16 + turn) * 4;
+// With WIDTH 16, one thread takes a whole row and the banks hold two copies of the lanes.
+template <int WIDTH>
+__device__ __forceinline__ void add_narrow_rows(const Source& source, const Stretch& stretch, const u8* base, int stride, Counters& counters) {
+  const int BATCH = 8;  // Cells whose atomics are in flight together.
+  int half = threadIdx.x & 1, turn = threadIdx.x >> 1 & 15, step = blockDim.x * 16 / WIDTH;
+  u32 live = __ballot_sync(ALL_LANES, source.lanes[lane_id() % WIDTH].n_codes > 0);
+  if (!live) return;
+  if (WIDTH == WARP) base += 16 * half;
+  // A counter's address is code << 8 | lane << 2: one byte of a word of codes, one of a word of banks, and zeros.
+  u32 banks = 0x0c080400 ^ 0x04040404 * (16 * half + turn), selector = 0xcc04 | (turn & 3) << 4;
 
-  for_each_stretch(codes, listing, job, source.tree, counters, [&](int start, int stop, i64* out) {
-    // Each row's codes are loaded one turn ahead, and its number two turns ahead.
-    int place = start + offset;
-    uint4 next_codes = {};
-    float2 next_pair = {};
-    u32 row = place < stop ? source.row(place) : 0;
-    auto load = [&](int ahead) {
-      if (ahead >= stop) return;
-      next_codes = *(const uint4*)(base + (i64)row * stride);
-      next_pair = source.pair(ahead, row);
-      if (ahead + step < stop) row = source.row(ahead + step);
-    };
-    for (load(place); place < stop; place += step) {
-      uint4 held = next_codes;
-      float2 pair = in_units(next_pair, source.scale);
-      load(place + step);
-      int g = __float2int_rn(pair.x), h = __float2int_rn(pair.y);
-      if (fmaxf(fabsf(pair.x), fabsf(pair.y)) >= 0x1p31f) {
-        const u8* own = base + (i64)source.row(place) * stride;
-#pragma unroll 1
-        for (int j = 0; j < 16; ++j)
-          add_to_lane(out, job.offsets, features[first_lane + j], own[j], __float2ll_rn(pair.x), __float2ll_rn(pair.y));
-        continue;
+  // Each row's codes are loaded one turn ahead, and its number two turns ahead.
+  int place = stretch.start + threadIdx.x * 16 / WIDTH, stop = stretch.stop;
+  if (place >= stop) return;
+  u32 row = source.row(place);
+  uint4 next_codes;
+  float2 next_pair;
+  auto load = [&](int ahead) {
+    next_codes = *(const uint4*)(base + (u64)row * (u32)stride);
+    next_pair = source.pair(ahead, row);
+    if (ahead + step < stop) row = source.row(ahead + step);
+  };
+  for (load(place); place < stop; place += step) {
+    uint4 held = turn & 4 ? make_uint4(next_codes.y, next_codes.x, next_codes.w, next_codes.z) : next_codes;
+    if (turn & 8) held = make_uint4(held.z, held.w, held.x, held.y);
+    float2 pair = in_units(next_pair, source.scale);
+    if (place + step < stop) load(place + step);
+    u32 words[4] = {held.x, held.y, held.z, held.w};
+    auto address = [&](int j) { return permute(words[j / 4], banks ^ 0x10101010 * (j / 4), selector ^ 0x11 * (j % 4)); };
+    auto is_live = [&](u32 address) { return live >> (address / 4 % WARP) & 1; };
+    int g = __float2int_rn(pair.x), h = __float2int_rn(pair.y);
+    if (is_huge(pair)) {
+      Sums whole = {__float2ll_rn(pair.x), __float2ll_rn(pair.y)};
+      g = whole.g, h = whole.h;
+#pragma unroll
+      for (int j = 0; j < 16; ++j)
+        if (is_live(address(j))) counters.carry(address(j) / 4, high_part(whole.g)), counters.carry(address(j) / 4 + WARP, high_part(whole.h));
+    }
+    if (!(g | h)) continue;
+    // A counter can only wrap from these values on; a negative g mirrors the counters.
+    int mirror = g >> 31, g_limit = LARGEST_INT - (g ^ mirror), h_limit = h < 0 ? ~LARGEST_INT : LARGEST_INT - h;
+#pragma unroll
+    for (int first = 0; first < 16; first += BATCH) {
+      int g_before[BATCH], h_before[BATCH], g_most = ~LARGEST_INT, h_most = ~LARGEST_INT;
+#pragma unroll
+      for (int j = 0; j < BATCH; ++j) {
+        int* counter = (int*)((char*)counters.low + address(first + j));
+        g_before[j] = atomicAdd(counter, g);
+        h_before[j] = atomicAdd(counter + WARP, h);
       }
-      if (!(g | h)) continue;
-      if (turn & 4) held = make_uint4(held.y, held.x, held.w, held.z);
-      if (turn & 8) held = make_uint4(held.z, held.w, held.x, held.y);
-      u32 words[4] = {held.x, held.y, held.z, held.w};
 #pragma unroll
-      for (int word = 0; word < 4; ++word) {
-        u32 four = __byte_perm(words[word], 0, byte_order), address[4];
-        int g_wraps[4], h_wraps[4], any_wraps = 0;
+      for (int j = 0; j < BATCH; ++j) g_most = max(g_most, g_before[j] ^ mirror), h_most = max(h_most, h_before[j]);
+      if (g_most < g_limit && h_most < h_limit) continue;
 #pragma unroll
-        for (int j = 0; j < 4; ++j) {
-          address[j] = __byte_perm(four, bank, 0x5504 | (j << 4)) ^ ((word * 4 + j) * 4);  // code << 8 | lane << 2
-          int* counter = (int*)((char*)counters + address[j]);
-          g_wraps[j] = atomicAdd(counter, g);
-          h_wraps[j] = atomicAdd(counter + WARP, h);
+      for (int j = 0; j < BATCH; ++j)
+        if (((g_before[j] ^ mirror) >= g_limit || h_before[j] >= h_limit) && is_live(address(first + j))) {
+          counters.carry_if_wrapped(address(first + j) / 4, g_before[j], g);
+          counters.carry_if_wrapped(address(first + j) / 4 + WARP, h_before[j], h);
         }
-#pragma unroll
-        for (int j = 0; j < 4; ++j) any_wraps |= (g_wraps[j] = wrap_sign(g_wraps[j], g)) | (h_wraps[j] = wrap_sign(h_wraps[j], h));
-        if (any_wraps >= 0) continue;
-#pragma unroll
-        for (int j = 0; j < 4; ++j)
-          if ((g_wraps[j] | h_wraps[j]) < 0)
-            add_to_lane(out, job.offsets, features[address[j] >> 2 & lane_mask], address[j] >> 8,
-                        g_wraps[j] < 0 ? carry_of(g) : 0, h_wraps[j] < 0 ? carry_of(h) : 0);
-      }
     }
-    __syncthreads();
+  }
+}
 
-    // Four threads flush two codes of a lane, which is one 32-byte sector of `built`.
-    int lane = (thread >> 2) & 31, channel = thread & 1, feature = features[lane & lane_mask];
-    if (feature < 0) return;
-    int n_codes = job.offsets[feature + 1] - job.offsets[feature];
-    i64* cells = out + 2 * job.offsets[feature];
-    int misaligned = (u64)cells >> 4 & 1;
-#pragma unroll 4
-    for (int code = (thread >> 7) * 2 + ((thread >> 1) & 1) - misaligned; code < n_codes; code += THREADS / 64) {
-      int* counter = counters + (max(code, 0) * 2 + channel) * WARP + lane;
-      if (code < 0 || !*counter) continue;
-      atomic_add(cells + 2 * code + channel, *counter);
-      *counter = 0;
-    }
+// narrow u8 [n_rows, stride], each tree's `tree_bytes` apart.
+template <int WIDTH>
+__device__ __forceinline__ void build_tiles(
+    const Trees& trees, const Codes& codes, const Listing& listing, const Job& job, const u8* narrow, i64 tree_bytes, int stride) {
+  for_each_stretch(trees, codes, listing, job, [&](const Stretch& stretch) {
+    Source source(trees, codes, listing, job, stretch);
+    Counters counters(job);
+    add_narrow_rows<WIDTH>(source, stretch, narrow + source.tree * tree_bytes + stretch.group * WARP, stride, counters);
+    Writer writer(WIDTH);
+    Lane own = source.lanes[writer.lane];
+    counters.finish();
+    bool stores = stretch.is_first && stretch.is_last && !job.adds;
+    writer.write<WARP / WIDTH>(counters, writer.channel * WARP + writer.lane, 2 * WARP, own, source.cells, stores);
+    add_squares(trees, job, source, stretch);
   });
 }
 
-// A block's group of wide features lies side by side in a window of [cell][g or h] counters. The
-// cells of a feature too large for the window are added in `built` itself.
-//   groups         int [n_groups + 1]   into the wide columns
-//   window_starts  int [n_wide]
-extern "C" __global__ void __launch_bounds__(THREADS, 2) build_wide(
-    Trees trees, Codes codes, Listing listing, Job job, const int* __restrict__ wide_features,
-    const int* __restrict__ groups, const int* __restrict__ window_starts) {
-  extern __shared__ int counters[];
-  Source source(trees, codes, listing, job);
-  int first = groups[blockIdx.x], count = groups[blockIdx.x + 1] - first;
-  const u8* wanted = trees.features + (i64)source.tree * trees.n_features;
-  // A thread keeps to one column, so neighbours read neighbouring codes.
-  int column = first + threadIdx.x % count, feature = wide_features[column], window_start = window_starts[column];
-  int step = THREADS / count, offset = threadIdx.x / count;
+extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_narrow(
+    Trees trees, Codes codes, Listing listing, Job job, const u8* __restrict__ narrow, i64 tree_bytes, int stride) {
+  build_tiles<WARP>(trees, codes, listing, job, narrow, tree_bytes, stride);
+}
 
-  for_each_stretch(codes, listing, job, source.tree, counters, [&](int start, int stop, i64* out) {
-    i64* cells = out + 2 * job.offsets[feature];
-    if (offset < step && wanted[feature])
-#pragma unroll 2
-      for (int place = start + offset; place < stop; place += step) {
-        u32 row = source.row(place);
-        float2 pair = in_units(source.pair(place, row), source.scale);
-        int code = codes.wide[(i64)row * codes.n_wide + column];
-        if (window_start + code >= WINDOW_CELLS || fmaxf(fabsf(pair.x), fabsf(pair.y)) >= 0x1p31f) {
-          atomic_add(cells + 2 * code, __float2ll_rn(pair.x));
-          atomic_add(cells + 2 * code + 1, __float2ll_rn(pair.y));
-          continue;
-        }
-        int g = __float2int_rn(pair.x), h = __float2int_rn(pair.y), *counter = counters + 2 * (window_start + code);
-        int g_before = atomicAdd(counter, g), h_before = atomicAdd(counter + 1, h);
-        if (wrap_sign(g_before, g) < 0) atomic_add(cells + 2 * code, carry_of(g));
-        if (wrap_sign(h_before, h) < 0) atomic_add(cells + 2 * code + 1, carry_of(h));
+extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_narrow_half(
+    Trees trees, Codes codes, Listing listing, Job job, const u8* __restrict__ narrow, i64 tree_bytes, int stride) {
+  build_tiles<16>(trees, codes, listing, job, narrow, tree_bytes, stride);
+}
+
+// Counters are [g or h][the group's lanes, one after another]. A thread keeps to one lane, so
+// neighbours read neighbouring codes.
+extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_wide(Trees trees, Codes codes, Listing listing, Job job) {
+  const int AT_ONCE = 4;
+  for_each_stretch(trees, codes, listing, job, [&](const Stretch& stretch) {
+    Source source(trees, codes, listing, job, stretch);
+    int width = source.lanes->group_size, step = blockDim.x / width, offset = threadIdx.x / width, to_h = job.n_counters / 2;
+    Lane own = source.lanes[threadIdx.x % width];
+    bool takes_part = offset < step && trees.features[(i64)source.tree * trees.n_features + own.feature];
+    Counters counters(job);
+    for (int first = stretch.start + offset; takes_part && first < stretch.stop; first += AT_ONCE * step) {
+      u32 rows[AT_ONCE], held[AT_ONCE];
+      float2 pairs[AT_ONCE];
+#pragma unroll
+      for (int j = 0; j < AT_ONCE; ++j) rows[j] = source.row(min(first + j * step, stretch.stop - 1));
+#pragma unroll
+      for (int j = 0; j < AT_ONCE; ++j) {
+        held[j] = codes.wide[(u64)rows[j] * (u32)codes.n_wide + own.column] - own.first_code;
+        pairs[j] = source.pair(min(first + j * step, stretch.stop - 1), rows[j]);
       }
-    __syncthreads();
-    for (int other = first; other < first + count; ++other) {
-      int begin = job.offsets[wide_features[other]], n_codes = job.offsets[wide_features[other] + 1] - begin;
-      int* window = counters + 2 * window_starts[other];
-      for (int i = threadIdx.x; i < 2 * min(n_codes, WINDOW_CELLS); i += THREADS)
-        if (window[i]) {
-          atomic_add(out + 2 * begin + i, window[i]);
-          window[i] = 0;
-        }
+#pragma unroll
+      for (int j = 0; j < AT_ONCE; ++j) {
+        if (first + j * step >= stretch.stop || held[j] >= (u32)own.n_codes) continue;
+        Sums pair = fixed_pair(pairs[j], source.scale);
+        int index = own.counter + held[j], g = pair.g, h = pair.h;
+        int g_before = atomicAdd(counters.low + index, g), h_before = atomicAdd(counters.low + to_h + index, h);
+        counters.carry(index, high_part(pair.g + g_before));
+        counters.carry(to_h + index, high_part(pair.h + h_before));
+      }
     }
+    Writer writer(width);
+    own = source.lanes[writer.lane];
+    counters.finish();
+    writer.write<1>(counters, writer.channel * to_h + own.counter, 1, own, source.cells, stretch.is_first && stretch.is_last && !job.adds);
+    add_squares(trees, job, source, stretch);
   });
 }
 
-// Copies each tree's sampled lanes side by side, so that its histograms read fewer tiles.
+// Writes each tree's lanes: its own features' side by side if `closes_ranks`, or else in their places.
+//   lanes  Lane [n_trees, n_lanes]
+// Launch: grid (n_trees), block 32.
+extern "C" __global__ void select_lanes(Trees trees, const Lane* all, int n_narrow, int closes_ranks, int group_size, int n_lanes, Lane* lanes) {
+  lanes += (i64)blockIdx.x * n_lanes;
+  for (int i = lane_id(); i < n_lanes; i += WARP) lanes[i] = {0, 0, 0, 0, 0, 0, 0, group_size};
+  __syncwarp();
+  for (int i = lane_id(), count = 0; i - lane_id() < n_narrow; i += WARP) {
+    Lane own = all[i];
+    bool is_chosen = i < n_narrow && trees.features[(i64)blockIdx.x * trees.n_features + own.feature];
+    u32 chosen = __ballot_sync(ALL_LANES, is_chosen);
+    own.group_size = group_size;
+    if (is_chosen) lanes[closes_ranks ? count + lanes_before(chosen) : i] = own;
+    count += __popc(chosen);
+  }
+}
+
+// Copies each tree's lanes side by side, so that its histograms read fewer tiles.
 //   compact  u8 [n_trees, n_rows, stride]   output
-// Launch: grid (any, n_trees); a thread writes four codes.
-extern "C" __global__ void gather_lanes(Codes codes, const int* __restrict__ lane_features, int stride, u8* compact) {
-  const int* features = lane_features + (i64)blockIdx.y * stride;
-  int words = stride / 4;
-  u32* out = (u32*)compact + (i64)blockIdx.y * codes.n_rows * words;
-  for (i64 i = thread_id(); i < (i64)codes.n_rows * words; i += thread_count()) {
-    i64 row = i / words;
+// Launch: grid (any, stride / 16, n_trees), a block's threads taking 16 lanes of a row in fours.
+extern "C" __global__ void gather_lanes(Codes codes, const Lane* lanes, int n_lanes, int stride, u8* compact) {
+  int first_lane = 16 * blockIdx.y + 4 * (threadIdx.x % 4), columns[4];
+#pragma unroll
+  for (int j = 0; j < 4; ++j) columns[j] = lanes[(i64)blockIdx.z * n_lanes + first_lane + j].column;
+  u8* __restrict__ out = compact + (i64)blockIdx.z * codes.n_rows * stride + first_lane;
+  const u8* __restrict__ narrow = codes.narrow;
+#pragma unroll 2
+  for (i64 row = thread_id() / 4; row < codes.n_rows; row += thread_count() / 4) {
     u32 word = 0;
 #pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      int feature = features[(i - row * words) * 4 + j];
-      if (feature >= 0) word |= (u32)codes.narrow[row * codes.stride + codes.places[feature]] << 8 * j;
-    }
-    out[i] = word;
+    for (int j = 0; j < 4; ++j) word |= (u32)narrow[row * codes.stride + columns[j]] << 8 * j;
+    *(u32*)(out + row * stride) = word;
   }
 }

@@ -3,42 +3,61 @@
 // Rows stay in place and carry a node id. Each node owns a span of the list that could hold all its
 // rows. When it splits, the left child's rows are listed from the span's start and the right
 // child's from its end, each only if its histogram is to be built.
-//
-// Layout
-//   ids     u16 or int [n_trees, n_rows]   not read at the root
-//   spans   int2 [n_trees, width]          (begin, end) for a level's nodes; not read at the root
-//   listed  int [n_trees, width]           rows listed for each node of the new level; zero between levels
 #include "state.cuh"
 
 #define THREADS 512
-#define ROWS_A_THREAD 8
 
 struct Moves {
-  void* ids;
-  const int2* spans;
-  int* listed;
-  int wide_ids;
+  void* ids;          // [n_trees, n_rows] of `id_bytes`; not read at the root
+  const int2* spans;  // [n_trees, parents' width]: (begin, end); not read at the root
+  int2* new_spans;    // [n_trees, width]
+  int* listed;        // [n_trees, width]: the rows listed for each new node; zero between levels
+  int* arrivals;
+  Sums* cleared;  // Histograms that are zeroed on the way, which saves a small level a launch.
+  int n_cleared;
+  int id_bytes;
   int skips_zeros;  // Rows outside the sample need no listing.
 };
 
-__device__ int load_id(const void* ids, int wide, i64 at) { return wide ? ((const int*)ids)[at] : ((const u16*)ids)[at]; }
-
-__device__ void store_id(void* ids, int wide, i64 at, int id) {
-  if (wide) ((int*)ids)[at] = id; else ((u16*)ids)[at] = id;
+__device__ int load_id(const void* ids, int bytes, i64 at) {
+  return bytes == 1 ? ((const u8*)ids)[at] : bytes == 2 ? ((const u16*)ids)[at] : ((const int*)ids)[at];
 }
 
-__device__ bool in_set(const Trees& trees, i64 node, int code) {
-  return trees.sets[node * trees.set_words + (code - 1) / 32] >> (code - 1) % 32 & 1;
+__device__ void store_id(void* ids, int bytes, i64 at, int id) {
+  if (bytes == 1) ((u8*)ids)[at] = id; else if (bytes == 2) ((u16*)ids)[at] = id; else ((int*)ids)[at] = id;
 }
 
-// The child that a row goes to from a split node.
-__device__ int child_of(const Trees& trees, const Codes& codes, i64 at, i64 row) {
-  int4 node = *(const int4*)(trees.nodes + at);  // feature, bin, missing_left, left
-  int code = code_at(codes, codes.places[node.x], row);
-  return node.w + (!code ? !node.z : trees.set_words && trees.categorical[node.x] ? in_set(trees, at, code) : code > node.y);
+// A split as rows meet it. PLAIN means that it is a threshold on a narrow feature.
+struct alignas(8) Rule {
+  enum Flag { MISSING_RIGHT = 1 << 16, BY_SET = 1 << 17, LISTS_LEFT = 1 << 18, LISTS_RIGHT = 1 << 19 };
+  int place;
+  int packed;  // The bin, the flags, and 11 bits for a pair of children. Negative if nothing splits.
+
+  __device__ static Rule none() { return {0, -1}; }
+  __device__ static Rule of(const Trees& trees, const Codes& codes, const Node& node) {
+    return {codes.places[node.feature], node.bin | !node.missing_left * MISSING_RIGHT | trees.categorical[node.feature] * BY_SET};
+  }
+  __device__ bool splits() const { return packed >= 0; }
+  __device__ int pair() const { return packed >> 20; }
+
+  template <bool PLAIN> __device__ int code(const Codes& codes, u32 row) const {
+    if (!PLAIN) return code_at(codes, place, row);
+    const u8* base = codes.columns ? codes.columns : codes.narrow;
+    return base[(u64)row * (u32)(codes.columns ? 1 : codes.stride) + (u64)(u32)place * (u32)(codes.columns ? codes.n_rows : 1)];
+  }
+  template <bool PLAIN> __device__ int goes_right(const Trees& trees, i64 node, int code) const {
+    if (!PLAIN && code && packed & BY_SET) return trees.sets[node * trees.set_words + (code - 1) / 32] >> (code - 1) % 32 & 1;
+    return (code ? code : packed & MISSING_RIGHT) > (packed & 0xffff);
+  }
+};
+
+__device__ int child_of(const Trees& trees, const Codes& codes, i64 at, u32 row) {
+  Node node = trees.nodes[at];
+  Rule rule = Rule::of(trees, codes, node);
+  return node.left + rule.goes_right<false>(trees, at, rule.code<false>(codes, row));
 }
 
-__device__ bool is_built(const Level& level, const Node& node) { return !level.subtracts || node.role == BUILT; }
+__device__ bool is_built(const Level& level, int role) { return !level.subtracts || role == BUILT; }
 
 __device__ int2 span_of(const Moves& moves, const Codes& codes, const Level& parents, int tree, int node) {
   return parents.depth ? moves.spans[(i64)tree * parents.width + node - parents.first] : make_int2(0, codes.n_rows);
@@ -51,114 +70,160 @@ __device__ int claim(const Moves& moves, const Level& level, int tree, int posit
   return position & 1 ? edge - before - count : edge + before;
 }
 
-// The second word of a rule: the bin, these flags, and from bit 20 the children's pair.
-enum RuleFlag { MISSING_RIGHT = 1 << 16, BY_SET = 1 << 17, LISTS_LEFT = 1 << 18, LISTS_RIGHT = 1 << 19 };
+__device__ void clear_histograms(const Moves& moves) {
+  int n_threads = gridDim.y * gridDim.x * blockDim.x;
+  for (int i = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x; i < moves.n_cleared; i += n_threads) moves.cleared[i] = {0, 0};
+}
 
-// PLAIN means 16-bit ids, one plane, and only narrow numeric features with a column copy. Its rows
-// then pass no test but their own.
-template <bool PLAIN>
+// Every block calls this once its threads' claims have passed a barrier. The last one turns the
+// counts of listed rows into the new level's spans and the listing's segments.
+__device__ __noinline__ void close_spans(
+    const Node* all_nodes, int n_trees, int capacity, int n_rows, Segment* segments, Moves moves, Level parents, Level level) {
+  int n_segments = (level.width >> level.subtracts) * n_trees;
+  i64 work = 0;
+  for (int index = threadIdx.x; index - (int)threadIdx.x < n_segments; index += blockDim.x) {
+    int tree = index % n_trees, position = index / n_trees << level.subtracts, own_work = 0;
+    Segment segment = {0, 0, 0};
+    if (index < n_segments) {
+      i64 pair = (i64)tree * level.width + (position & ~1);
+      const Node& left = all_nodes[(i64)tree * capacity + level.first + (position & ~1)];
+      int2 counts = *(int2*)(moves.listed + pair);
+      int role = left.role, parent = left.parent;
+      if (role != UNUSED) {
+        int2 span = parents.depth ? moves.spans[(i64)tree * parents.width + parent - parents.first] : make_int2(0, n_rows);
+        bool is_right = level.subtracts ? role != BUILT : position & 1;
+        // A child that is not listed may have all the rest of the span.
+        int left_end = is_built(level, role) ? span.x + counts.x : span.y - counts.y;
+        int right_start = level.subtracts ? left_end : span.y - counts.y;
+        *(int4*)(moves.new_spans + pair) = make_int4(span.x, left_end, right_start, span.y);
+        segment = {0, is_right ? right_start : span.x, is_right ? counts.y : counts.x};
+        own_work = segment.count + SEGMENT_WORK;
+      }
+    }
+    segment.work_so_far = block_prefix<i64>(own_work, work);
+    if (index < n_segments) segments[index] = segment;
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < level.width * n_trees; i += blockDim.x) moves.listed[i] = 0;
+}
+
+__device__ void finish_level(const Trees& trees, const Codes& codes, const Listing& listing, const Moves& moves, const Level& parents, const Level& level) {
+  if (__syncthreads_or(!threadIdx.x && arrives_last(moves.arrivals, gridDim.x * gridDim.y)))
+    close_spans(trees.nodes, trees.n_trees, trees.capacity, codes.n_rows, listing.segments, moves, parents, level);
+}
+
+// PLAIN also means 8-bit ids.
+template <bool PLAIN, int ROWS>
 __device__ __forceinline__ void route_block(
     const Trees& trees, const Codes& codes, const Listing& listing, const Moves& moves, const Level& parents, const Level& level) {
-  extern __shared__ int2 rules[];  // (place, packed rule), or a negative rule where nothing splits
+  extern __shared__ Rule rules[];
+  __shared__ int n_staged;
   int *taken = (int*)(rules + parents.width), *begin = taken + level.width, *staged = begin + level.width;
-  int tree = blockIdx.y, thread = threadIdx.x, first_row = blockIdx.x * (THREADS * ROWS_A_THREAD);
-  int own_row = first_row + thread, rows_left = codes.n_rows - own_row, wide_ids = !PLAIN && moves.wide_ids;
+  int tree = blockIdx.y, thread = threadIdx.x, first_row = blockIdx.x * (THREADS * ROWS);
+  int own_row = first_row + thread, rows_left = codes.n_rows - own_row, id_bytes = PLAIN ? 1 : moves.id_bytes;
   const Node* nodes = trees.nodes + node_index(trees, tree, 0);
   const float2* pairs = trees.gradients + (i64)tree * trees.n_planes * trees.n_rows + codes.first_row;
-  void* ids = (u16*)moves.ids + (((i64)tree * codes.n_rows + own_row) << wide_ids);
+  void* ids = (u8*)moves.ids + ((i64)tree * codes.n_rows + own_row) * id_bytes;
 
-  int position[ROWS_A_THREAD], rule[ROWS_A_THREAD], code[ROWS_A_THREAD], rank[ROWS_A_THREAD];
+  // All of a thread's loads are in flight before it uses one.
+  int position[ROWS], code[ROWS], rank[ROWS];
 #pragma unroll
-  for (int j = 0; j < ROWS_A_THREAD; ++j) {
-    position[j] = j * THREADS < rows_left ? 0 : -1;
-    if (!position[j] && parents.depth) position[j] = load_id(ids, wide_ids, j * THREADS);
-  }
+  for (int j = 0; j < ROWS; ++j) position[j] = j * THREADS >= rows_left ? -1 : parents.depth ? load_id(ids, id_bytes, j * THREADS) : 0;
 #pragma unroll 1
   for (int i = thread; i < parents.width; i += THREADS) {
     Node node = nodes[parents.first + i];
-    rules[i] = make_int2(0, -1);
-    if (node.left < 0) continue;
-    int left = node.left - level.first;
-    rules[i] = make_int2(codes.places[node.feature],
-        node.bin | !node.missing_left * MISSING_RIGHT | trees.categorical[node.feature] * BY_SET |
-        is_built(level, nodes[node.left]) * LISTS_LEFT | is_built(level, nodes[node.left + 1]) * LISTS_RIGHT | left / 2 << 20);
     int2 span = span_of(moves, codes, parents, tree, parents.first + i);
-    begin[left] = span.x, begin[left + 1] = span.y;  // The edges, until places have been claimed.
+    Rule rule = Rule::none();
+    if (node.left >= 0) {
+      int left = node.left - level.first, role = nodes[node.left].role;
+      rule = Rule::of(trees, codes, node);
+      rule.packed |= is_built(level, role) * Rule::LISTS_LEFT | is_built(level, BUILT + DERIVED - role) * Rule::LISTS_RIGHT | left / 2 << 20;
+      begin[left] = span.x, begin[left + 1] = span.y;  // The edges, until places have been claimed.
+    }
+    rules[i] = rule;
   }
 #pragma unroll 1
   for (int i = thread; i < level.width; i += THREADS) taken[i] = 0;
+  if (!thread) n_staged = 0;
+  clear_histograms(moves);
   __syncthreads();
 
-  // All of a thread's loads are in flight before it uses one.
+  Rule rule[ROWS];
 #pragma unroll
-  for (int j = 0; j < ROWS_A_THREAD; ++j) {
-    position[j] -= parents.first;
-    int2 both = position[j] >= 0 ? rules[position[j]] : make_int2(0, -1);
-    rule[j] = both.y;
-    code[j] = both.y < 0 ? 0
-        : PLAIN ? (codes.columns + own_row)[(i64)both.x * codes.n_rows + j * THREADS]
-                : code_at(codes, both.x, own_row + j * THREADS);
+  for (int j = 0; j < ROWS; ++j) rule[j] = (position[j] -= parents.first) >= 0 ? rules[position[j]] : Rule::none();
+#pragma unroll
+  for (int j = 0; j < ROWS; ++j) code[j] = rule[j].splits() ? rule[j].template code<PLAIN>(codes, own_row + j * THREADS) : 0;
+#pragma unroll
+  for (int j = 0; j < ROWS; ++j) {
+    int right = rule[j].template goes_right<PLAIN>(trees, node_index(trees, tree, parents.first + position[j]), code[j]);
+    position[j] = 2 * rule[j].pair() + right;
+    rank[j] = rule[j].splits() && rule[j].packed & Rule::LISTS_LEFT << right ? 0 : -1;
+    if (rule[j].splits()) store_id(ids, id_bytes, j * THREADS, level.first + position[j]);
+  }
+  if (moves.skips_zeros) {
+    float2 held[ROWS];
+#pragma unroll
+    for (int j = 0; j < ROWS; ++j) held[j] = rank[j] ? make_float2(0, 0) : pairs[own_row + j * THREADS];
+#pragma unroll
+    for (int j = 0; j < ROWS; ++j) rank[j] = -is_zero(held[j]);
   }
 #pragma unroll
-  for (int j = 0; j < ROWS_A_THREAD; ++j) {
-    rank[j] = -1;
-    if (rule[j] < 0) continue;
-    int right = code[j] ? code[j] > (rule[j] & 0xffff) : (rule[j] & MISSING_RIGHT) != 0;
-    if (!PLAIN && code[j] && rule[j] & BY_SET) right = in_set(trees, node_index(trees, tree, parents.first + position[j]), code[j]);
-    position[j] = 2 * (rule[j] >> 20) + right;
-    store_id(ids, wide_ids, j * THREADS, level.first + position[j]);
-    if (rule[j] & (LISTS_LEFT << right)) rank[j] = 0;
-  }
-  if (moves.skips_zeros)
-#pragma unroll
-    for (int j = 0; j < ROWS_A_THREAD; ++j)
-      if (!rank[j]) rank[j] = -is_zero(pairs[own_row + j * THREADS]);
-#pragma unroll
-  for (int j = 0; j < ROWS_A_THREAD; ++j)
+  for (int j = 0; j < ROWS; ++j)
     if (!rank[j]) rank[j] = atomicAdd(taken + position[j], 1);
-  if (!parents.depth && nodes[0].left < 0)  // Later levels must not find an earlier tree's ids.
-    for (int j = 0; j < ROWS_A_THREAD && j * THREADS < rows_left; ++j) store_id(ids, wide_ids, j * THREADS, 0);
+  if (!parents.depth && !rules[0].splits())  // Later levels must not find an earlier tree's ids.
+    for (int j = 0; j < ROWS && j * THREADS < rows_left; ++j) store_id(ids, id_bytes, j * THREADS, 0);
   __syncthreads();
 
   // Group the block's rows by node in shared memory, so that the global writes come in runs.
-  int total = 0;
 #pragma unroll 1
-  for (int i = thread; i - thread < level.width; i += THREADS) {
-    int count = i < level.width ? taken[i] : 0, start = block_prefix(count, total) - count;
-    if (!count) continue;
-    taken[i] = claim(moves, level, tree, i, begin[i], count) - start;
-    begin[i] = start;
+  for (int i = thread; i - lane_id() < level.width; i += THREADS) {
+    int count = i < level.width ? taken[i] : 0, first = count ? claim(moves, level, tree, i, begin[i], count) : 0;
+    int through = warp_prefix(count);
+    int start = through - count + of_lane(lane_id() == WARP - 1 ? atomicAdd(&n_staged, through) : 0, WARP - 1);
+    if (count) taken[i] = first - start, begin[i] = start;
   }
   __syncthreads();
 #pragma unroll
-  for (int j = 0; j < ROWS_A_THREAD; ++j)
+  for (int j = 0; j < ROWS; ++j)
     if (rank[j] >= 0) staged[begin[position[j]] + rank[j]] = position[j] << 16 | (j * THREADS + thread);
   __syncthreads();
-  // Loads come first here too: the compiler cannot know that the stores leave them alone.
-  float2 gathered[ROWS_A_THREAD];
+  u32* __restrict__ listed_rows = listing.rows + tree * listing.capacity;
+  float2* __restrict__ listed_pairs = listing.pairs + tree * listing.capacity;
+  const int AT_ONCE = ROWS / 2;  // Seldom are more than half of the rows listed.
+#pragma unroll 1
+  for (int first = thread, total = n_staged; first < total; first += AT_ONCE * THREADS) {
+    int entry[AT_ONCE];
+    float2 gathered[AT_ONCE];
 #pragma unroll
-  for (int j = 0; j < ROWS_A_THREAD; ++j)
-    if (j * THREADS + thread < total && (PLAIN || listing.pairs)) gathered[j] = pairs[first_row + (staged[j * THREADS + thread] & 0xffff)];
+    for (int j = 0; j < AT_ONCE; ++j) {
+      entry[j] = first + j * THREADS < total ? staged[first + j * THREADS] : -1;
+      if (listing.pairs && entry[j] >= 0) gathered[j] = pairs[first_row + (entry[j] & 0xffff)];
+    }
 #pragma unroll
-  for (int j = 0; j < ROWS_A_THREAD; ++j) {
-    int i = j * THREADS + thread;
-    if (i >= total) break;
-    i64 place = tree * listing.capacity + taken[staged[i] >> 16] + i;
-    listing.rows[place] = first_row + (staged[i] & 0xffff);
-    if (PLAIN || listing.pairs) listing.pairs[place] = gathered[j];
+    for (int j = 0; j < AT_ONCE && entry[j] >= 0; ++j) {
+      int place = taken[entry[j] >> 16] + first + j * THREADS;
+      listed_rows[place] = first_row + (entry[j] & 0xffff);
+      if (listing.pairs) listed_pairs[place] = gathered[j];
+    }
   }
+  finish_level(trees, codes, listing, moves, parents, level);
 }
 
-// For levels of up to 2,048 nodes.
-// Launch: grid (rows / 4096, n_trees), block 512, shared 8 * parents.width + 8 * level.width + 16384.
+// For levels of up to 2,048 nodes. A block takes 512 rows times 4, 8 and 2.
+// Launch: grid (blocks of rows, n_trees), block 512, shared 8 * (parents.width + level.width) + 4 * a block's rows.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) route_rows(
     Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level) {
-  route_block<false>(trees, codes, listing, moves, parents, level);
+  route_block<false, 4>(trees, codes, listing, moves, parents, level);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) route_rows_plain(
+extern "C" __global__ void __launch_bounds__(THREADS, 3) route_many_rows(
     Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level) {
-  route_block<true>(trees, codes, listing, moves, parents, level);
+  route_block<true, 8>(trees, codes, listing, moves, parents, level);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) route_few_rows(
+    Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level) {
+  route_block<true, 2>(trees, codes, listing, moves, parents, level);
 }
 
 // For wider levels, where few of a block's rows share a node. Launch: grid (any, n_trees).
@@ -166,62 +231,99 @@ extern "C" __global__ void route_rows_singly(Trees trees, Codes codes, Listing l
   int tree = blockIdx.y;
   const Node* nodes = trees.nodes + node_index(trees, tree, 0);
   const float2* pairs = trees.gradients + (i64)tree * trees.n_planes * trees.n_rows + codes.first_row;
+  clear_histograms(moves);
   for (i64 row = thread_id(); row < codes.n_rows; row += thread_count()) {
     i64 id = (i64)tree * codes.n_rows + row;
-    int node = load_id(moves.ids, moves.wide_ids, id);
+    int node = load_id(moves.ids, moves.id_bytes, id);
     if (node < parents.first || nodes[node].left < 0) continue;
     int child = child_of(trees, codes, node_index(trees, tree, node), row);
-    store_id(moves.ids, moves.wide_ids, id, child);
-    if (!is_built(level, nodes[child]) || (moves.skips_zeros && is_zero(pairs[row]))) continue;
+    store_id(moves.ids, moves.id_bytes, id, child);
+    if (!is_built(level, nodes[child].role) || (moves.skips_zeros && is_zero(pairs[row]))) continue;
     int2 span = span_of(moves, codes, parents, tree, node);
     int position = child - level.first;
     i64 place = tree * listing.capacity + claim(moves, level, tree, position, position & 1 ? span.y : span.x, 1);
     listing.rows[place] = row;
     if (listing.pairs) listing.pairs[place] = pairs[row];
   }
+  __syncthreads();
+  finish_level(trees, codes, listing, moves, parents, level);
 }
 
-// Turns the counts of listed rows into the new level's spans and the listing's slots.
-// Launch: grid (n_trees), block a multiple of 32.
-extern "C" __global__ void close_spans(
-    Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level, int2* new_spans) {
-  int tree = blockIdx.x, total = 0;
-  int* ends = listing.ends + (i64)tree * (listing.n_slots + 1);
-  if (!threadIdx.x) ends[0] = 0;
-  for (int position = threadIdx.x; position - (int)threadIdx.x < level.width; position += blockDim.x) {
-    i64 at = (i64)tree * level.width + position;
-    int count = position < level.width ? moves.listed[at] : 0;
-    int sibling_count = __shfl_xor_sync(ALL_LANES, count, 1), running = block_prefix(count, total);
-    if (position >= level.width) continue;
-    moves.listed[at] = 0;
-    int slot = position >> level.subtracts, is_right = position & 1;
-    if (is_right || !level.subtracts) ends[slot + 1] = running;
-    Node node = trees.nodes[node_index(trees, tree, level.first + position)];
-    if (node.role == UNUSED) continue;
-    int2 span = span_of(moves, codes, parents, tree, node.parent);
-    int size = is_built(level, node) ? count : span.y - span.x - sibling_count;
-    new_spans[at] = is_right ? make_int2(span.y - size, span.y) : make_int2(span.x, span.x + size);
-    if (is_built(level, node)) listing.starts[(i64)tree * listing.n_slots + slot] = new_spans[at].x;
-  }
+// The kernels below take each row to its leaf, from its id or without ids from the root, and add the
+// leaf's value. The first tree of each output adds that output's trees in order.
+// Launch: grid (any, n_trees), block 512.
+struct Leaves {
+  const void* ids;
+  const int2* sources;  // [n_trees]
+  double* margin;       // [outputs, margin_rows]
+  i64 margin_rows;
+  int id_bytes;
+  int n_nodes;
+};
+
+template <class Add> __device__ __forceinline__ void for_each_tree(const Trees& trees, const Codes& codes, const Leaves& leaves, Add add) {
+  int output = leaves.sources[blockIdx.y].x;
+  if (blockIdx.y && leaves.sources[blockIdx.y - 1].x == output) return;
+  int tree = blockIdx.y;
+  do add(tree, leaves.margin + output * leaves.margin_rows + codes.first_row);
+  while (++tree < trees.n_trees && leaves.sources[tree].x == output);
 }
 
-// Takes each row to its leaf, from its id or without ids from the root, and adds the leaf's value.
-//   records  double [n_trees, n_nodes, RECORD_VALUE + leaf_size]
-//   margin   double [outputs, margin_rows]
-// Launch: grid (any, n_trees). The first tree of each output adds that output's trees in order.
-extern "C" __global__ void add_leaves(
-    Trees trees, Codes codes, const void* ids, int wide_ids, const double* __restrict__ records, int n_nodes,
-    const int2* __restrict__ sources, double* __restrict__ margin, i64 margin_rows) {
-  int output = sources[blockIdx.y].x;
-  if (blockIdx.y && sources[blockIdx.y - 1].x == output) return;
-  for (int tree = blockIdx.y; tree < trees.n_trees && sources[tree].x == output; ++tree) {
+extern "C" __global__ void add_leaves(Trees trees, Codes codes, Leaves leaves) {
+  for_each_tree(trees, codes, leaves, [&](int tree, double* margin) {
     i64 root = node_index(trees, tree, 0);
-    bool has_ids = ids && trees.nodes[root].left >= 0;
+    bool has_ids = leaves.ids && trees.nodes[root].left >= 0;
     for (i64 row = thread_id(); row < codes.n_rows; row += thread_count()) {
-      int node = has_ids ? load_id(ids, wide_ids, (i64)tree * codes.n_rows + row) : 0;
+      int node = has_ids ? load_id(leaves.ids, leaves.id_bytes, (i64)tree * codes.n_rows + row) : 0;
       while (trees.nodes[root + node].left >= 0) node = child_of(trees, codes, root + node, row);
-      const double* values = records + ((i64)tree * n_nodes + node) * (RECORD_VALUE + trees.leaf_size) + RECORD_VALUE;
-      for (int k = 0; k < trees.leaf_size; ++k) margin[(output + k) * margin_rows + codes.first_row + row] += values[k];
+      for (int k = 0; k < trees.leaf_size; ++k) margin[k * leaves.margin_rows + row] += trees.values[(root + node) * trees.leaf_size + k];
     }
-  }
+  });
+}
+
+// For plain rules, one output a leaf, and a tree that fits shared memory at 16 bytes a node.
+extern "C" __global__ void __launch_bounds__(THREADS, 3) add_plain_leaves(Trees trees, Codes codes, Leaves leaves) {
+  const int ROWS = 4;
+  extern __shared__ Rule tree_rules[];
+  Rule* rules = tree_rules;
+  double* values = (double*)(rules + leaves.n_nodes);
+  for_each_tree(trees, codes, leaves, [&](int tree, double* margin) {
+    i64 root = node_index(trees, tree, 0);
+    __syncthreads();  // The last tree's are still being read.
+    for (int i = threadIdx.x; i < leaves.n_nodes; i += THREADS) {
+      Node node = trees.nodes[root + i];
+      double value = trees.values[root + i];
+      Rule rule = node.left < 0 ? Rule::none() : Rule::of(trees, codes, node);
+      rule.packed |= max(node.left, 0) / 2 << 20;
+      rules[i] = rule, values[i] = value;
+    }
+    __syncthreads();
+    const u8* ids = leaves.ids && rules[0].splits() ? (const u8*)leaves.ids + (i64)tree * codes.n_rows : nullptr;
+    for (int first = blockIdx.x * (ROWS * THREADS) + threadIdx.x; first < codes.n_rows; first += gridDim.x * (ROWS * THREADS)) {
+      int node[ROWS];
+      u32 row[ROWS];
+      double before[ROWS];
+#pragma unroll
+      for (int j = 0; j < ROWS; ++j) {
+        row[j] = min(first + j * THREADS, codes.n_rows - 1);
+        node[j] = ids ? ids[row[j]] : 0;
+        before[j] = margin[row[j]];
+      }
+      for (;;) {
+        Rule rule[ROWS];
+        int code[ROWS], all_leaves = -1;
+#pragma unroll
+        for (int j = 0; j < ROWS; ++j) all_leaves &= (rule[j] = rules[node[j]]).packed;
+        if (all_leaves < 0) break;
+#pragma unroll
+        for (int j = 0; j < ROWS; ++j) code[j] = rule[j].splits() ? rule[j].code<true>(codes, row[j]) : 0;
+#pragma unroll
+        for (int j = 0; j < ROWS; ++j)
+          if (rule[j].splits()) node[j] = 2 * rule[j].pair() + 1 + rule[j].goes_right<true>(trees, 0, code[j]);
+      }
+#pragma unroll
+      for (int j = 0; j < ROWS; ++j)
+        if (first + j * THREADS < codes.n_rows) margin[row[j]] = before[j] + values[node[j]];
+    }
+  });
 }

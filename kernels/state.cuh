@@ -4,7 +4,8 @@
 #include "base.cuh"
 
 enum Role { UNUSED, BUILT, DERIVED };
-enum RecordField { RECORD_RANK = 4, RECORD_GAIN, RECORD_COVER, RECORD_THRESHOLD, RECORD_VALUE };
+enum { NONE_MISSING = 2 };  // For missing_left, until the split is applied.
+enum RecordField { RECORD_SPLITS = 3, RECORD_RANK, RECORD_GAIN, RECORD_COVER, RECORD_THRESHOLD, RECORD_VALUE };
 
 struct alignas(16) Node {
   int feature, bin, missing_left, left, parent, rank, role;
@@ -15,6 +16,7 @@ struct alignas(16) Node {
 struct alignas(16) Sums {
   i64 g, h;
   __device__ Sums operator+(Sums other) const { return {g + other.g, h + other.h}; }
+  __device__ bool any() const { return g | h; }
   __device__ Sums operator-(Sums other) const { return {g - other.g, h - other.h}; }
 };
 
@@ -33,14 +35,18 @@ struct Trees {
   double* threshold;        // [n_trees, capacity]
   double* weights;          // [n_trees, capacity, leaf_size]
   double2* bounds;          // [n_trees, capacity, leaf_size]
+  double* values;           // [n_trees, capacity, leaf_size]
   u32* sets;                // [n_trees, capacity, set_words]
+  int* ranked;              // [n_trees, capacity]
   float2* gradients;        // [n_trees, n_planes, n_rows]
   double2* units;           // [n_trees, n_planes]
+  double* square_units;     // [n_trees, n_planes]
+  const double* rate;       // [1]
   double* min_gain;         // [n_trees]
   int2* tally;              // [n_trees]
   int* faults;              // [1]
-  const u64* keys;          // [n_trees]
-  const u8* features;       // [n_trees, n_features]
+  u64* keys;                // [n_trees]
+  u8* features;             // [n_trees, n_features]
   const u8* categorical;    // [n_features]
   const i8* monotone;       // [n_features], or null
   i64 n_rows;
@@ -61,6 +67,7 @@ struct Trees {
   int best_first;
   int max_cat_to_onehot;
   int max_cat_threshold;
+  int discounts_noise;
 };
 
 // A page of codes. Features with up to 256 codes are narrow and each has a lane; the rest are wide.
@@ -75,14 +82,32 @@ struct Codes {
   int n_wide;
 };
 
+// A feature, or a range of its codes, as the histogram and the scan see it.
+struct alignas(16) Lane {
+  int cell;  // Code c has histogram cell `cell + c * step`.
+  int step;
+  int n_codes;  // 0 for padding, and for a feature that the tree leaves out.
+  int feature;
+  int first_code;  // The rest are for wide features, whose codes may take several lanes.
+  int column;
+  int counter;  // Where its counters start in shared memory.
+  int group_size;
+};
+
+// The rows of one slot of one tree. Its work is its rows and SEGMENT_WORK, for writing its cells.
+#define SEGMENT_WORK 512
+struct alignas(16) Segment {
+  i64 work_so_far;  // Its own included. An unused segment has none.
+  int start;        // In the tree's list.
+  int count;
+};
+
 // The rows whose gradients go into a level's histograms, grouped by slot in no particular order.
 struct Listing {
-  u32* rows;      // [n_trees, capacity], counted within the page
-  float2* pairs;  // [n_trees, capacity]: those rows' gradients; null if a tree has several planes
-  int* starts;    // [n_trees, n_slots]: where each slot's rows begin
-  int* ends;      // [n_trees, n_slots + 1]: 0, then the running count of rows
+  u32* rows;          // [n_trees, capacity], counted within the page
+  float2* pairs;      // [n_trees, capacity]: those rows' gradients, or null if they are read in place
+  Segment* segments;  // [n_slots, n_trees]
   i64 capacity;
-  int n_slots;
 };
 
 __device__ inline i64 node_index(const Trees& trees, int tree, int node) {
@@ -97,10 +122,26 @@ __device__ inline int code_at(const Codes& codes, int place, i64 row) {
 __device__ inline bool is_zero(float2 pair) { return ((__float_as_uint(pair.x) | __float_as_uint(pair.y)) << 1) == 0; }
 
 // Units are powers of two between 2^-126 and 2^126, so their inverses are exact floats.
-__device__ inline float2 scale_of(double2 units) { return make_float2(1 / units.x, 1 / units.y); }
+__device__ inline float2 scale_of(double2 units) { return make_float2(inverse(units.x), inverse(units.y)); }
 
 // A pair in units, still to be rounded. A positive hessian is at least one unit.
 __device__ inline float2 in_units(float2 pair, float2 scale) {
   float h = multiply(pair.y, scale.y);
   return make_float2(multiply(pair.x, scale.x), __float_as_int(pair.y) > 0 ? fmaxf(h, 1.f) : h);
+}
+
+__device__ inline Sums fixed_pair(float2 pair, float2 scale) {
+  pair = in_units(pair, scale);
+  return {__float2ll_rn(pair.x), __float2ll_rn(pair.y)};
+}
+
+// A row's part in a histogram's last cell: g² rounded up to the square unit, and 1 if the row counts.
+__device__ inline Sums square_of(const Trees& trees, i64 plane, Sums pair) {
+  double g = pair.g * trees.units[plane].x;
+  return {(i64)ceil(g * g * inverse(trees.square_units[plane])), pair.any()};
+}
+
+__device__ inline void atomic_add(Sums* total, Sums term) {
+  atomic_add(&total->g, term.g);
+  atomic_add(&total->h, term.h);
 }

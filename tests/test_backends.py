@@ -218,8 +218,8 @@ def test_a_round_never_waits_for_the_device(emulated, monkeypatch):
         gb.train(params | {"device": device}, gb.DMatrix(x, y), n_rounds, held_out, **stopping)
         return emulated.waits - before, log
 
-    (few, _), (many, log) = run(7, "cuda"), run(16, "cuda")
-    assert few == many and log == run(16, "cpu")[1]
+    (few, _), (many, log) = run(9, "cuda"), run(20, "cuda")
+    assert few == many and log == run(20, "cpu")[1]
 
 
 def test_new_depths_widths_and_rates_compile_nothing(emulated):

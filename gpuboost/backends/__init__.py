@@ -55,7 +55,7 @@ def choose_backend(device: str, home: Backend = CPU) -> tuple[Backend, str]:
     try:
         backend = cuda.open_backend(int(index) if index else None)
     except DeviceError as error:
-        if device != "auto":
+        if not device.startswith("auto"):
             raise DeviceError(f"device={device!r} cannot be used: {error}") from None
         return CPU, str(error)
     return backend, "it was asked for" if index else "it is the GPU with most free memory"
@@ -64,6 +64,6 @@ def choose_backend(device: str, home: Backend = CPU) -> tuple[Backend, str]:
 def select_backend(device: str, home: Backend = CPU, quiet: bool = False) -> Backend:
     """Like `choose_backend`, logging what "auto" chose."""
     backend, reason = choose_backend(device, home)
-    if device == "auto" and not quiet:
+    if device.startswith("auto") and not quiet:
         inform(f"device='auto' chose {backend.name}: {reason}")
     return backend

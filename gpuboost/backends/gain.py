@@ -40,6 +40,13 @@ def score_at(xp: Any, rules: Rules, g: Array, h: Array, weight: Array) -> Array:
     return -(2 * g * weight + quadratic + 2 * rules.reg_alpha * xp.abs(weight))
 
 
+def node_score(xp: Any, rules: Rules, g: Array, h: Array, weights: Array) -> Array:
+    """Return the score of nodes left whole, from their (leaf_size, ...)."""
+    if rules.is_plain:
+        return plain_score(xp, rules, g, h)[0]
+    return sum_planes(score_at(xp, rules, g, h, weights))
+
+
 def child_weights(
     xp: Any,
     rules: Rules,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from gpuboost.backends.state import Array, Cuts, FeatureRules, Histograms, Level, Page, Trees
+from gpuboost.backends.state import Array, Cuts, FeatureRules, Histograms, Level, Page, Records, Trees
 
 if TYPE_CHECKING:
     from gpuboost.backends.columns import Descent, Sweep
@@ -74,6 +74,14 @@ class Backend(Protocol):
 
     def clear(self, array: Array) -> None:
         """Zero a contiguous array."""
+        ...
+
+    def copy_into(self, target: Array, at: int, source: Array) -> None:
+        """Copy a contiguous array into a flat one of its type, from item `at`. Never recorded."""
+        ...
+
+    def reserved_bytes(self) -> int | None:
+        """Return the size of the device's memory pools, if it has any."""
         ...
 
     def free_bytes(self, wanted: int = 0) -> int:
@@ -161,6 +169,10 @@ class Backend(Protocol):
         """
         ...
 
+    def find_limits(self, trees: Trees, gradients: Array, sources: Array, wanted: Array, collective: Collective) -> Array:
+        """Return the `limits` under which `sample_rows` keeps `wanted` rows for each model."""
+        ...
+
     def sample_rows(
         self,
         trees: Trees,
@@ -180,7 +192,22 @@ class Backend(Protocol):
         ...
 
     def plant(self, trees: Trees, collective: Collective) -> None:
-        """Choose each tree's fixed-point units from its gradients, and set up its root."""
+        """Choose each tree's fixed-point units from its gradients, and empty the tree."""
+        ...
+
+    def open_root(self, trees: Trees, bins: Any, built: Array) -> None:
+        """Give each root its sums and weights, from its complete histogram."""
+        ...
+
+    def sum_root(self, trees: Trees) -> None:
+        """The same from the gradients, for a single worker that builds no histogram."""
+        ...
+
+    def start_trees(self, trees: Trees, seed: int, places: Array, share: float, weights: Array | None) -> None:
+        """Set each tree's key, and draw a share of the features for it, by weight if given.
+
+        `places` is int32 (n_trees, 2): a tree's round, which then grows by 1, and its number in it.
+        """
         ...
 
     def choose_features(self, trees: Trees, level: Level, rules: FeatureRules) -> Array:
@@ -195,21 +222,27 @@ class Backend(Protocol):
         ...
 
     def select_columns(
-        self, trees: Trees, bins: Any, features: np.ndarray | None, one_page: bool
+        self, trees: Trees, bins: Any, n_chosen: int | None, one_page: bool
     ) -> Any:
-        """Return the `columns` to build for: `trees.features` on the host, or None for all."""
+        """Return the `columns` to build for: `trees.features`, of which each tree has `n_chosen`.
+
+        None stands for all features, in every tree to come.
+        """
         ...
 
     def route(
-        self, trees: Trees, bins: Any, page: Page, rows: Any, parents: Level, level: Level
+        self, trees: Trees, bins: Any, page: Page, rows: Any, parents: Level, histograms: Histograms
     ) -> None:
-        """Move the page's rows from the level above into `level`."""
+        """Move the page's rows from the level above into that of the histograms to be built."""
         ...
 
     def build_histograms(
         self, trees: Trees, bins: Any, page: Page, rows: Any, columns: Any, histograms: Histograms
     ) -> None:
-        """Add the page's fixed-point gradients to `histograms.built`."""
+        """Sum the page's fixed-point gradients into `histograms.built`, of `bins.n_sums` cells.
+
+        Cells of unused slots, and of features that a tree leaves out, may hold anything.
+        """
         ...
 
     def scan(self, trees: Trees, bins: Any, histograms: Histograms, allowed: Array | None) -> None:
@@ -225,8 +258,8 @@ class Backend(Protocol):
         """Split the level's nodes that gain enough and fit `max_leaves`; set up their children."""
         ...
 
-    def settle(self, trees: Trees, n_nodes: int, rate: float) -> Array:
-        """Return new records (n_trees, n_nodes, RECORD_VALUE + leaf_size) of the finished trees.
+    def settle(self, trees: Trees, n_nodes: int) -> Records:
+        """Fill `trees.values`, and return the finished trees.
 
         A node below a split that lost its rank takes the value of the leaf that replaces it.
         """
@@ -238,7 +271,7 @@ class Backend(Protocol):
         bins: Any,
         page: Page,
         rows: Any | None,
-        records: Array,
+        n_nodes: int,
         sources: Array,
         margin: Array,
     ) -> None:
@@ -253,7 +286,7 @@ class Backend(Protocol):
     def route_entries(self, trees: Trees, entries: Entries, places: Array) -> None: ...
 
     def add_placed_leaves(
-        self, places: Array, records: Array, sources: Array, margin: Array
+        self, trees: Trees, places: Array, sources: Array, margin: Array
     ) -> None: ...
 
     def group_entries(self, trees: Trees, entries: Entries, places: Array, level: Level) -> Any: ...

@@ -13,8 +13,8 @@ Array: TypeAlias = Any  # A NumPy or CuPy array, as the backend's `xp` makes the
 
 # Columns of Trees.nodes.
 FEATURE = 0  # Of the best split; -1 if there is none.
-BIN = 1  # Codes above it go right.
-MISSING_LEFT = 2
+BIN = 1  # Codes above it go right. In a split of ordered categories: 1 if the higher go left.
+MISSING_LEFT = 2  # A search leaves NONE_MISSING if no row is; then the heavier child gets them.
 LEFT = 3  # The left child, with the right one next to it; -1 until the node is split.
 PARENT = 4
 RANK = 5  # Place among the tree's splits; -1 for a leaf, and for a split that lost its place.
@@ -24,8 +24,10 @@ NODE_FIELDS = 8
 
 # Values of ROLE. The lighter of two siblings is built from rows and the other by subtraction.
 UNUSED, BUILT, DERIVED = 0, 1, 2
+NONE_MISSING = 2
 
-# A settled node is a float64 record: FEATURE, BIN, MISSING_LEFT, LEFT, and then these.
+# A settled node is a float64 record: FEATURE, BIN, MISSING_LEFT, and then these.
+RECORD_SPLITS = 3  # Of its whole tree.
 RECORD_RANK, RECORD_GAIN, RECORD_COVER, RECORD_THRESHOLD, RECORD_VALUE = 4, 5, 6, 7, 8
 
 
@@ -49,6 +51,11 @@ class Cuts:
     @property
     def n_cells(self) -> int:
         return len(self.floors)
+
+    @cached_property
+    def n_sums(self) -> int:
+        """A NumPy histogram's cells. With categories, one more at the end is for (Σg², rows)."""
+        return self.n_cells + bool(self.categorical.any())
 
     @cached_property
     def n_codes(self) -> np.ndarray:
@@ -94,6 +101,7 @@ class Rules:
     best_first: bool
     max_cat_to_onehot: int
     max_cat_threshold: int
+    discounts_noise: bool  # There are categories, split by the default rule and not by those two.
     leaf_size: int  # Outputs of one tree.
     monotone: Array | None  # int8 (n_features)
 
@@ -150,6 +158,15 @@ class Histograms:
     derived: Array | None = None  # Where the scan leaves its subtractions for the next level.
     parent_level: Level | None = None
     parents: Array | None = None
+    adds: bool = False  # `built` holds the sums of earlier pages, and not leftovers.
+
+
+@dataclass(frozen=True)
+class Records:
+    """Finished trees, each with its nodes in XGBoost's order and then leftovers."""
+
+    nodes: Array  # float64 (n_trees, n_records, RECORD_VALUE + leaf_size)
+    sets: Array  # uint32 (n_trees, n_records, set_words)
 
 
 class Scratch:
@@ -177,11 +194,15 @@ class Trees:
     keys: Array  # uint64 (n_trees): what each tree's draws derive from.
     features: Array  # uint8 (n_trees, n_features): 1 where the tree may split.
     units: Array  # float64 (n_trees, n_planes, 2): the power of two that an integer 1 stands for.
+    square_units: Array  # float64 (n_trees, n_planes): the same for sums of g².
+    rate: Array  # float64 (1): what leaves are multiplied by.
     min_gain: Array  # float64 (n_trees)
     tally: Array  # int32 (n_trees, 2): ranked splits, and splits made at the last level.
     faults: Array  # int32 (1): set once a gradient is not finite.
     scratch: Scratch
     is_sampled: bool  # Many gradients are zero, so it pays to skip them.
+    widest_level: int = 1  # If it is known beforehand; buffers then need not grow.
+    fixed_point: Array = None  # The gradients in units, where a backend keeps them so.
     nodes: Array = None  # int32 (..., NODE_FIELDS)
     sums: Array = None  # int64 (..., n_planes, 2), in units.
     left_sums: Array = None  # The same for the left side of the best split.
@@ -189,6 +210,8 @@ class Trees:
     # float64; only searches without bins fill it. NaN sends every present value left.
     threshold: Array = None
     weights: Array = None  # float64 (..., leaf_size)
+    values: Array = None  # The same shape: what a settled tree adds to the rows that end there.
+    ranked: Array = None  # int32: the splits by rank, where a backend keeps them so.
     bounds: Array = None  # float64 (..., leaf_size, 2): the weights' monotone limits.
     sets: Array = None  # uint32 (..., set_words): bit c is set if category c goes right.
     cache: dict[str, Any] = field(default_factory=dict)  # The backend's; cleared when arrays move.
@@ -200,6 +223,11 @@ class Trees:
     @property
     def capacity(self) -> int:
         return 0 if self.nodes is None else self.nodes.shape[1]
+
+    def new_records(self, xp: Any, n_nodes: int) -> Records:
+        shape = self.n_trees, min(n_nodes, 2 * (self.rules.max_leaves or n_nodes) - 1)
+        nodes = xp.empty((*shape, RECORD_VALUE + self.rules.leaf_size))
+        return Records(nodes, xp.empty((*shape, self.sets.shape[2]), np.uint32))
 
     def reserve(self, xp: Any, capacity: int, set_words: int) -> None:
         """Make room for `capacity` nodes a tree, keeping those that exist."""
@@ -213,6 +241,8 @@ class Trees:
             ("gain", (), np.float64),
             ("threshold", (), np.float64),
             ("weights", (outputs,), np.float64),
+            ("values", (outputs,), np.float64),
+            ("ranked", (), np.int32),
             ("bounds", (outputs, 2), np.float64),
             ("sets", (set_words,), np.uint32),
         ):

@@ -1,74 +1,119 @@
-"""Scores that are computed at once and fetched later, many in one transfer."""
+"""Scores that are computed with each round and fetched later, many in one transfer."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.replay import DeviceLog, Repeated
 from gpuboost.backends.state import Array
-from gpuboost.boosting.trainer import Trainer, as_user_array
+from gpuboost.boosting.custom import as_user_array
+from gpuboost.boosting.learner import Watched
+from gpuboost.boosting.trainer import Trainer
 from gpuboost.data.matrix import DMatrix
+from gpuboost.metrics.base import Metric
 
 CustomMetric = Callable[[Array, DMatrix], Any]  # Returns (name, score), or a list of them.
 Scores = list[tuple[str, str, Any]]  # (data set, metric, score)
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One metric on one data set. `totals` is on the device, or None with nothing to fetch."""
+class Scorer:
+    """One metric on one data set."""
 
     data_name: str
-    metric_name: str
-    totals: Array | None
-    finish: Callable[[np.ndarray], float]
+    measure: Callable[[], list[Array]]  # Queues flat float64 totals, of the same sizes each time.
+    finish: Callable[[list[np.ndarray]], list[tuple[str, Any]]]  # Turns them into named scores.
+    is_replayable: bool
 
 
-def measure(
+def metric_scorer(metric: Metric, watched: Watched, name: str) -> Scorer:
+    (targets,) = watched.targets
+
+    def measure() -> list[Array]:
+        try:
+            return [metric.measure(watched.margin, targets)]
+        except ValueError as error:
+            message = f"Evaluation set {name!r}: {error.args[0]}"
+            raise type(error)(message, *error.args[1:]) from None
+
+    def finish(totals: list[np.ndarray]) -> list[tuple[str, Any]]:
+        return [(metric.name, metric.finish(totals[0], targets))]
+
+    return Scorer(name, measure, finish, metric.is_replayable and targets.collective.size == 1)
+
+
+def call_metric(
+    custom: CustomMetric, backend: Backend, predictions: Array, data: DMatrix
+) -> list[tuple[str, Any]]:
+    shown = as_user_array(predictions, data)
+    with backend.calling_out():
+        results = custom(shown, data)
+    return [
+        (name, float(score))
+        for name, score in (results if isinstance(results, list) else [results])
+    ]
+
+
+def make_scorers(
     trainer: Trainer,
     evals: Sequence[tuple[DMatrix, str]],
     custom: CustomMetric | None,
     custom_takes_margin: bool,
-) -> list[Reading]:
-    readings = []
+) -> list[Scorer]:
+    """A custom metric is called as scores are fetched, which must then be done every round."""
+
+    def custom_scorer(custom: CustomMetric, watched: Watched, data: DMatrix, name: str) -> Scorer:
+        def finish(totals: list[np.ndarray]) -> list[tuple[str, Any]]:
+            backend, values = trainer.backend, watched.margin
+            if not custom_takes_margin:
+                values = trainer.objective.transform(backend, values)
+            return call_metric(custom, backend, values, data)
+
+        return Scorer(name, list, finish, False)
+
+    scorers = []
     for data, name in evals:
         watched = trainer.watch(data, name)
-        (margin,) = trainer.margins(watched)
-        (targets,) = watched.targets
-        for metric in trainer.metrics:
-            try:
-                totals = metric.measure(margin, targets)
-            except ValueError as error:
-                raise ValueError(f"Evaluation set {name!r}: {error}") from None
-            readings.append(
-                Reading(name, metric.name, totals, partial(metric.finish, targets=targets))
-            )
+        scorers += [metric_scorer(metric, watched, name) for metric in trainer.metrics]
         if custom is not None:
-            if not custom_takes_margin:
-                margin = trainer.objective.transform(trainer.backend, margin)
-            shown = as_user_array(margin, data)
-            with trainer.backend.calling_out():
-                results = custom(shown, data)
-            for metric_name, score in results if isinstance(results, list) else [results]:
-                readings.append(Reading(name, metric_name, None, partial(_known, float(score))))
-    return readings
+            scorers.append(custom_scorer(custom, watched, data, name))
+    return scorers
 
 
-def _known(score: float, totals: np.ndarray) -> float:
-    return score
+class Scoreboard:
+    """The totals of the rounds that have been queued."""
 
+    def __init__(self, backend: Backend, scorers: list[Scorer]) -> None:
+        self._scorers = scorers
+        self._measures = [Repeated[list[Array]](backend, each.is_replayable) for each in scorers]
+        self._log = DeviceLog(backend, np.float64)
+        self._totals: list[list[Array]] = []  # The last round's, by scorer.
+        self._n_rounds = 0
 
-def fetch(backend: Backend, groups: Sequence[Sequence[Reading]]) -> list[Scores]:
-    """Return the scores of each group of readings, with one wait for the device."""
-    arrays = [each.totals for group in groups for each in group if each.totals is not None]
-    totals = backend.to_host(backend.xp.concatenate(arrays)) if arrays else np.empty(0)
-    at = 0
+    def measure(self) -> None:
+        """Queue a round's scores. The margins must be current."""
+        pairs = zip(self._measures, self._scorers, strict=True)
+        self._totals = [repeated(scorer.measure) for repeated, scorer in pairs]
+        for totals in self._totals:
+            for array in totals:
+                self._log.append(array)
+        self._n_rounds += 1
 
-    def score(reading: Reading) -> float:
-        nonlocal at
-        start, at = at, at + (0 if reading.totals is None else len(reading.totals))
-        return reading.finish(totals[start:at])
-
-    return [[(each.data_name, each.metric_name, score(each)) for each in group] for group in groups]
+    def fetch(self) -> list[Scores]:
+        """Wait for the queued rounds' scores."""
+        n_rounds, self._n_rounds = self._n_rounds, 0
+        borders = accumulate((len(a) for totals in self._totals for a in totals), initial=0)
+        parts = (slice(*pair) for pair in pairwise(borders))
+        by_scorer = [[next(parts) for _ in totals] for totals in self._totals]
+        return [
+            [
+                (scorer.data_name, name, score)
+                for scorer, own in zip(self._scorers, by_scorer, strict=True)
+                for name, score in scorer.finish([row[part] for part in own])
+            ]
+            for row in (self._log.take().reshape(n_rounds, -1) if n_rounds else ())
+        ]

@@ -42,22 +42,3 @@ class Learner(Protocol):
     def flush(self) -> None:
         """Bring every finished round into the models."""
         ...
-
-
-class Idle:
-    """The learner of a trainer that only scores."""
-
-    def watch(self, watched: Watched) -> None:
-        pass
-
-    def training_margin(self, round_index: int) -> Array | None:
-        return None
-
-    def boost(self, gradients: Array, round_index: int, learning_rate: float) -> None:
-        raise RuntimeError("This trainer was made for scoring only.")
-
-    def wait(self) -> None:
-        pass
-
-    def flush(self) -> None:
-        pass

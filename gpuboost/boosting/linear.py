@@ -13,52 +13,25 @@ from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Scratch
 from gpuboost.boosting.learner import Watched
-from gpuboost.boosting.prediction import start_margin
+from gpuboost.boosting.prediction import (
+    RawRows,
+    add_products,
+    pack_weights,
+    read_rows,
+    start_margin,
+)
 from gpuboost.boosting.sweeps import all_features, in_turn, in_waves
-from gpuboost.data.binned import Binned
 from gpuboost.data.cuts import comparable
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.schema import Schema
-from gpuboost.data.sparse import SparseTable, rows_of_entries
-from gpuboost.data.table import Table, read_whole
+from gpuboost.data.sparse import SparseTable
+from gpuboost.data.table import Table
 from gpuboost.errors import ParameterWarning
 from gpuboost.model.model import Linear, Model
 from gpuboost.params import Params
 
-_Rows = tuple[Array, ...]  # On the device: one dense array, or CSR's indptr, indices and data.
 
-
-def _read_rows(backend: Backend, table: Table, whole: bool = False) -> Iterable[_Rows]:
-    if isinstance(table, Binned):
-        raise ValueError("gblinear needs the values, and a QuantileDMatrix keeps only bins.")
-    if not isinstance(table, SparseTable):
-        return [(read_whole(table, backend),)] if whole else zip(table.batches(backend))
-    indptr = backend.to_device(table.indptr).astype(np.int64, copy=False)
-    indices = backend.to_device(table.indices).astype(np.int32, copy=False)
-    return [(indptr, indices, backend.to_device(table.data))]
-
-
-def _add_rows(backend: Backend, weights: Array, parts: Iterable[_Rows], margin: Array) -> None:
-    at = 0
-    for part in parts:
-        if len(part) > 1:
-            backend.add_sparse(weights, *part, margin)
-        else:
-            backend.add_dense(weights, part[0], margin[:, at : at + len(part[0])])
-            at += len(part[0])
-
-
-def _packed(backend: Backend, linear: Linear) -> Array:
-    """Return (n_outputs, n_features + 1), with the bias last."""
-    return backend.to_device(np.column_stack([linear.weights.T, linear.bias]))
-
-
-def add_linear(backend: Backend, linear: Linear, table: Table, margin: Array) -> None:
-    """Add the model to float64 (n_outputs, n_rows). A missing value counts as 0."""
-    _add_rows(backend, _packed(backend, linear), _read_rows(backend, table), margin)
-
-
-def _columns(backend: Backend, table: Table, source: _Rows, schema: Schema) -> Columns:
+def _columns(backend: Backend, table: Table, source: RawRows, schema: Schema) -> Columns:
     xp, (n_rows, n_features) = backend.xp, table.shape
     parts = []  # Sizes of columns, and their rows and values.
 
@@ -71,7 +44,7 @@ def _columns(backend: Backend, table: Table, source: _Rows, schema: Schema) -> C
         keys.sort()
         sizes = xp.diff(xp.searchsorted(keys, xp.arange(n_features + 1) << 32))
         keys &= 0xFFFFFFFF
-        rows = rows_of_entries(backend, source[0], len(table.data)).astype(np.int32)
+        rows = backend.row_ids(source[0], len(table.data)).astype(np.int32)
         parts.append((sizes, rows[keys], source[2][keys]))
     elif isinstance(table, SparseTable):
         parts.append((xp.zeros(n_features, np.int64), source[1], source[2]))
@@ -123,7 +96,7 @@ class LinearLearner:
         self.backend = backend = targets.backend
         self.scratch = Scratch(backend.xp)
         self.n_features, n_outputs = data.num_col(), model.n_outputs
-        self.followers: list[tuple[Watched, Iterable[_Rows], Array]] = []
+        self.followers: list[tuple[Watched, Iterable[RawRows], Array]] = []
         self.watch(train)
         (source,) = self.followers[0][1]
         start = model.linear or Linear(
@@ -133,7 +106,7 @@ class LinearLearner:
         self.descent = Descent(
             _columns(backend, data.table, source, model.schema),
             pairs=backend.xp.empty((n_outputs, 2, data.num_row())),
-            weights=_packed(backend, start),
+            weights=pack_weights(backend, start),
             rate=backend.xp.empty(1),
             reg_lambda=params.reg_lambda * targets.total_weight,
             reg_alpha=params.reg_alpha * targets.total_weight,
@@ -147,7 +120,7 @@ class LinearLearner:
     def watch(self, watched: Watched) -> None:
         backend, data = self.backend, watched.data
         start = start_margin(backend, self.model, data.num_row(), data.info.base_margin)
-        self.followers.append((watched, _read_rows(backend, data.table, whole=True), start))
+        self.followers.append((watched, read_rows(backend, data.table, whole=True), start))
 
     def training_margin(self, round_index: int) -> None:
         return None
@@ -169,7 +142,7 @@ class LinearLearner:
         self.n_rounds = round_index + 1
         for watched, source, start in self.followers:
             watched.margin[...] = start
-            _add_rows(backend, descent.weights, source, watched.margin)
+            add_products(backend, descent.weights, source, watched.margin)
             watched.n_rounds = self.n_rounds
 
     def _descend(self, descent: Descent, sweep: Sweep, moves: bool = True) -> Array:

@@ -2,33 +2,37 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any, Protocol
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.evaluation import Scores
 from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
+from gpuboost.data.matrix import DMatrix
 from gpuboost.progress import Progress
 
 _BATCH_SECONDS = 0.02  # Rounds are queued this far ahead, which also bounds the wait on Ctrl-C.
-_LONGEST_BATCH = 16
+_LONGEST_BATCH = 32
+_FIRST_CELLS = 1 << 28  # Rounds over so many values take far less than that on any GPU.
 
 
 class Rounds(Protocol):
     """A fit as the loop sees it."""
 
-    backend: Backend
-    can_run_ahead: bool  # Rounds are queued on a device, and surplus ones can be taken back.
+    # How many rounds to queue at first. 0 unless they run on a device and can be taken back.
+    lookahead: int
 
-    def advance(self) -> Any:
-        """Queue a round and its metrics. Return what `collect` needs."""
-        ...
-
-    def collect(self, queued: list[Any]) -> list[Scores]:
-        """Wait for the queued rounds and return their scores."""
+    def run(self, n_rounds: int) -> list[Scores]:
+        """Add rounds, wait for them, and return their scores."""
         ...
 
     def take_back(self, n_rounds: int) -> None: ...
+
+
+def first_lookahead(backend: Backend, data: DMatrix) -> int:
+    """Workers would each judge by their own clock how far ahead to run, so they do not."""
+    if not backend.queues_work or data.collective.size > 1:
+        return 0
+    return max(min(_FIRST_CELLS // max(data.num_row() * data.num_col(), 1), 8), 1)
 
 
 def standard_callbacks(
@@ -49,7 +53,7 @@ def standard_callbacks(
 
 def _any_stops(calls: list[Callable[..., bool]], *args: Any) -> bool:
     """Every callback sees the round, even after one has asked to stop."""
-    return sum(bool(call(*args)) for call in calls) > 0
+    return any([call(*args) for call in calls])
 
 
 def run_rounds(
@@ -59,32 +63,28 @@ def run_rounds(
     if isinstance(n_rounds, bool) or int(n_rounds) != n_rounds or n_rounds < 0:
         raise ValueError(f"num_boost_round must be an integer ≥ 0, not {n_rounds!r}.")
     # A subclass may look at the model, so only the class's own word counts.
-    may_lag = rounds.can_run_ahead and all(vars(type(each)).get("can_lag") for each in callbacks)
+    may_lag = rounds.lookahead and all(vars(type(each)).get("can_lag") for each in callbacks)
     before = [callback.before_iteration for callback in callbacks]
     after = [callback.after_iteration for callback in callbacks]
     for callback in callbacks:
-        # Optuna's hook only takes whatever is not XGBoost's Booster class for cross-validation.
-        if not type(callback).__module__.startswith("optuna") or hasattr(model, "cvfolds"):
-            model = callback.before_training(model)
-    done, batch_size, stopped = 0, 1, False
+        model = callback.before_training(model)
+        # Optuna's takes whatever is not XGBoost's own Booster for cross-validation.
+        if getattr(callback, "_is_cv", False):
+            vars(callback)["_is_cv"] = hasattr(model, "cvfolds")
+    done, batch_size, stopped = 0, rounds.lookahead if may_lag else 1, False
     with Progress(int(n_rounds)) as progress:
         while done < n_rounds and not stopped:
-            started, queued = time.perf_counter(), []
-            with (
-                rounds.backend.activate()
-                if may_lag and hasattr(rounds, "backend")
-                else nullcontext()
-            ):
-                for epoch in range(done, min(done + batch_size, int(n_rounds))):
-                    if stopped := _any_stops(before, model, epoch, log):
-                        break
-                    queued.append(rounds.advance())
-            for position, scores in enumerate(rounds.collect(queued)):
+            started, end = time.perf_counter(), min(done + batch_size, int(n_rounds))
+            for epoch in range(done, end) if before else ():
+                if stopped := _any_stops(before, model, epoch, log):
+                    end = epoch
+                    break
+            for scores in rounds.run(end - done):
                 for data_name, metric_name, score in scores:
                     log.setdefault(data_name, {}).setdefault(metric_name, []).append(score)
                 done += 1
-                if _any_stops(after, model, done - 1, log):
-                    rounds.take_back(len(queued) - position - 1)
+                if after and _any_stops(after, model, done - 1, log):
+                    rounds.take_back(end - done)
                     stopped = True
                     break
             progress.show(done, log)

@@ -1,13 +1,17 @@
 """A model's margins and leaves for a table."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from gpuboost.backends import CPU, select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
-from gpuboost.data.table import Table
+from gpuboost.data.binned import Binned
+from gpuboost.data.sparse import SparseTable
+from gpuboost.data.table import Table, read_whole
 from gpuboost.model.forest import Forest
-from gpuboost.model.model import Model
+from gpuboost.model.model import Linear, Model
 
 # Rows times trees below which the CPU answers before an upload, a launch and a download would.
 _WORTH_A_GPU = 20_000
@@ -16,7 +20,7 @@ _WIDE = 128
 
 def prediction_backend(device: str, table: Table, n_trees: int) -> Backend:
     home = table.home
-    if device == "auto" and not home.is_gpu and table.shape[0] * n_trees < _WORTH_A_GPU:
+    if device.startswith("auto") and home is CPU and table.shape[0] * n_trees < _WORTH_A_GPU:
         return CPU
     return select_backend(device, home, quiet=True)
 
@@ -54,6 +58,36 @@ def add_forest(backend: Backend, forest: Forest, table: Table, margin: Array) ->
         at += len(batch)
 
 
+RawRows = tuple[Array, ...]  # On the device: one dense array, or CSR's indptr, indices and data.
+
+
+def read_rows(backend: Backend, table: Table, whole: bool = False) -> Iterable[RawRows]:
+    if isinstance(table, Binned):
+        raise ValueError("gblinear needs the values, and a QuantileDMatrix keeps only bins.")
+    if not isinstance(table, SparseTable):
+        return [(read_whole(table, backend),)] if whole else zip(table.batches(backend))
+    indptr = backend.to_device(table.indptr).astype(np.int64, copy=False)
+    indices = backend.to_device(table.indices).astype(np.int32, copy=False)
+    return [(indptr, indices, backend.to_device(table.data))]
+
+
+def add_products(backend: Backend, weights: Array, parts: Iterable[RawRows], margin: Array) -> None:
+    """Add a linear model to float64 (n_outputs, n_rows). A missing value counts as 0."""
+    at = 0
+    for part in parts:
+        if len(part) > 1:
+            indptr, indices, data = part
+            backend.add_sparse(weights, indptr, indices, data, margin)
+        else:
+            backend.add_dense(weights, part[0], margin[:, at : at + len(part[0])])
+            at += len(part[0])
+
+
+def pack_weights(backend: Backend, linear: Linear) -> Array:
+    """Return (n_outputs, n_features + 1), with the bias last."""
+    return backend.to_device(np.column_stack([linear.weights.T, linear.bias]))
+
+
 def predict_margin(
     backend: Backend, model: Model, table: Table, base_margin: Array | None
 ) -> Array:
@@ -62,9 +96,9 @@ def predict_margin(
     if model.linear is None:
         add_forest(backend, model.forest, table, margin)
     else:
-        from gpuboost.boosting.linear import add_linear
-
-        add_linear(backend, model.linear, table, margin)
+        add_products(
+            backend, pack_weights(backend, model.linear), read_rows(backend, table), margin
+        )
     return margin
 
 

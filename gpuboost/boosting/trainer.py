@@ -1,19 +1,25 @@
 """One fit's state on its device: margins, gradients and evaluation sets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 
 from gpuboost.backends import select_backend
+from gpuboost.backends.replay import Repeated
 from gpuboost.backends.state import Array
-from gpuboost.boosting.learner import Idle, Learner, Watched
+from gpuboost.boosting.custom import CustomObjective, custom_gradients
+from gpuboost.boosting.learner import Learner, Watched
 from gpuboost.boosting.prediction import add_forest, predict_margin
-from gpuboost.boosting.start import check_evaluation_set, count_outputs, make_targets, start_model
+from gpuboost.boosting.start import (
+    check_evaluation_set,
+    check_params,
+    count_outputs,
+    make_targets,
+    start_model,
+)
 from gpuboost.boosting.trees import TreeLearner
-from gpuboost.data.arrays import as_numbers, require
 from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.reading import widen
@@ -22,10 +28,7 @@ from gpuboost.metrics import make_metrics
 from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.objectives.targets import Targets
-from gpuboost.output import by_row, to_output
-from gpuboost.params import Params, refuse_idle_params
-
-CustomObjective = Callable[[Array, DMatrix], tuple[Any, Any]]
+from gpuboost.params import Params
 
 
 class Trainer:
@@ -43,41 +46,38 @@ class Trainer:
         is_custom: bool = False,
         folds: list[RowInfo] | None = None,
         evals: Sequence[DMatrix] = (),
-        scores_only: bool = False,
     ) -> None:
         if not isinstance(data, DMatrix):
             raise TypeError(f"dtrain must be a DMatrix, not {type(data).__name__}.")
-        refuse_idle_params(params, is_custom and not scores_only)
         self.params, self._asked, self.is_custom = params, params, is_custom
         self.objective = make_objective(params)
         self.metrics = make_metrics(self.objective)
+        check_params(self.objective, self.metrics, is_custom)
         self.backend = select_backend(params.device, data.table.home)
         self.given = data
         self._watched: dict[int, tuple[DMatrix, RowInfo, Watched]] = {}
-        self.learner: Learner = Idle()
         with self.backend.activate(params.nthread):
             try:
-                self._start(models, folds, None if scores_only else evals)
+                self._start(models, folds, evals)
             except BaseException:
-                self.close()
+                self._free()
                 raise
 
     def _start(
-        self, models: list[Model], folds: list[RowInfo] | None, evals: Sequence[DMatrix] | None
+        self, models: list[Model], folds: list[RowInfo] | None, evals: Sequence[DMatrix]
     ) -> None:
-        """Without `evals`, prepare only for scoring."""
-        data = self.given
         if models:
-            schema = models[0].schema if evals is None else widen(models[0].schema, data.schema)
-            data, models = data.like(schema), [replace(each, schema=schema) for each in models]
+            schema = widen(models[0].schema, self.given.schema)
+            data, models = self.given.like(schema), [each.widened(schema) for each in models]
+        else:
+            data = self.given.for_training()
         members = [
             make_targets(self.backend, data, info, "dtrain") for info in folds or [data.info]
         ]
-        if evals is not None:
-            n_outputs = count_outputs(self.objective, members[0], self.is_custom)
-            self.params = plan_fit(
-                self.backend, self.params, data, evals, n_outputs, len(members), members
-            )
+        n_outputs = count_outputs(self.objective, members[0], self.is_custom)
+        self.params = plan_fit(
+            self.backend, self.params, data, evals, n_outputs, len(members), members
+        )
         self.models = [
             start_model(self.params, self.objective, model, data, targets, self.is_custom)
             for model, targets in zip_longest(models, members)
@@ -85,19 +85,23 @@ class Trainer:
         self.n_rounds = self.models[0].n_rounds
         self.train = self._begin_watching(data, members)
         self._watched[id(self.given)] = self.given, self.given.info, self.train
-        if evals is not None:
-            self.gradients = self.backend.xp.empty((*self.train.margin.shape, 2), np.float32)
-            self.learner = self._make_learner()
+        self.gradients = self.backend.xp.empty((*self.train.margin.shape, 2), np.float32)
+        self.learner = self._make_learner()
+        is_replayable = self.objective.is_replayable and data.collective.size == 1
+        self._differentiate = Repeated[None](self.backend, is_replayable)
 
     def close(self) -> None:
         """Complete the models and free the device's memory, even if a traceback holds on to us."""
-        backend = self.backend
         try:
             self.learner.flush()
         finally:
             vars(self.learner).clear()
-            vars(self).clear()
-            backend.release()
+            self._free()
+
+    def _free(self) -> None:
+        backend = self.backend
+        vars(self).clear()
+        backend.release()
 
     def flush(self) -> None:
         """Bring every finished round into the models."""
@@ -151,6 +155,10 @@ class Trainer:
 
     def margins(self, watched: Watched) -> list[Array]:
         """Return each model's current (n_outputs, n_rows) on a watched set."""
+        self.catch_up(watched)
+        return self._by_model(watched.margin)
+
+    def catch_up(self, watched: Watched) -> None:
         if watched.n_rounds != self.n_rounds:
             self.learner.flush()
             if watched.n_rounds is None or self.models[0].linear is not None:
@@ -159,7 +167,6 @@ class Trainer:
                 new = self.models[0].forest.take_rounds(range(watched.n_rounds, self.n_rounds))
                 add_forest(self.backend, new, watched.data.table, watched.margin)
             watched.n_rounds = self.n_rounds
-        return self._by_model(watched.margin)
 
     def _by_model(self, array: Array) -> list[Array]:
         size = self.models[0].n_outputs
@@ -167,32 +174,20 @@ class Trainer:
 
     def step(self, learning_rate: float, custom: CustomObjective | None = None) -> None:
         """Add one round. With a built-in objective this does not wait for the device."""
-        own = self.learner.training_margin(self.n_rounds)
-        margins = self.margins(self.train) if own is None else [own]
-        outs = self._by_model(self.gradients)
-        for margin, targets, out in zip(margins, self.train.targets, outs, strict=True):
-            if custom is None:
-                self.objective.gradients(margin, targets, self.n_rounds, out)
-            else:
-                shown = as_user_array(margin, self.given)
-                with self.backend.calling_out():
-                    pair = custom(shown, self.given)
-                self._take_gradients(pair, out)
+        margin = self.learner.training_margin(self.n_rounds)
+        if margin is None:
+            self.catch_up(self.train)
+        if custom is not None:
+            margin = self.train.margin if margin is None else margin
+            custom_gradients(self.backend, custom, margin, self.given, self.gradients)
+        elif margin is None:
+            self._differentiate(self._find_gradients, self.train.margin)
+        else:
+            self._find_gradients(margin)
         self.learner.boost(self.gradients, self.n_rounds, learning_rate)
         self.n_rounds += 1
 
-    def _take_gradients(self, pair: tuple[Any, Any], out: Array) -> None:
-        n_outputs, n_rows = out.shape[:2]
-        for channel, (name, given) in enumerate(zip(("grad", "hess"), pair, strict=True)):
-            values = as_numbers(given, name)
-            if values.shape not in ((n_rows, n_outputs), (n_rows * n_outputs,)):
-                raise ValueError(f"{name} has shape {values.shape}, not {(n_rows, n_outputs)}.")
-            values = self.backend.to_device(values).reshape(n_rows, n_outputs)
-            fits = self.backend.xp.abs(values) <= float(np.finfo(np.float32).max)
-            require(f"The custom objective's {name}", values, fits, "finite in float32")
-            out[..., channel] = values.T
-
-
-def as_user_array(values: Array, data: DMatrix) -> Array:
-    """Return a copy of (m, n_rows) as a custom function gets it."""
-    return to_output(by_row(values).copy(), data.table.home)
+    def _find_gradients(self, margin: Array) -> None:
+        outs = self._by_model(self.gradients)
+        for own, targets, out in zip(self._by_model(margin), self.train.targets, outs, strict=True):
+            self.objective.gradients(own, targets, self.n_rounds, out)

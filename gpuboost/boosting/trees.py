@@ -1,19 +1,20 @@
 """The tree booster: one round's trees, in as few batches as memory allows."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.numpy.threads import spans
-from gpuboost.backends.state import Array
+from gpuboost.backends.replay import Repeated
+from gpuboost.backends.state import Array, Records
 from gpuboost.boosting.dropout import choose_dropped, drops_trees, reweigh
 from gpuboost.boosting.learner import Watched
 from gpuboost.boosting.prediction import predict_margin
 from gpuboost.data.binned import Binned
 from gpuboost.growth.constraints import make_feature_rules, make_rules
 from gpuboost.growth.grower import Grower, new_trees
-from gpuboost.growth.harvest import Grown, harvest
+from gpuboost.growth.harvest import Grown
 from gpuboost.growth.methods import make_splitter
 from gpuboost.growth.sampling import Sampler
 from gpuboost.model.forest import Forest
@@ -22,7 +23,7 @@ from gpuboost.objectives import make_objective
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Params
 
-_PENDING_BYTES = 32 << 20  # Finished trees wait on the device until there are this many.
+_PENDING_BYTES = 8 << 20  # Finished trees wait on the device until there are this many.
 # Sums have 52 bits. This leaves a row of typical weight 10 of them.
 _WIDEST_WEIGHT_RANGE = 2.0**42
 
@@ -50,6 +51,16 @@ def _mean_weight(targets: Targets) -> float:
     return targets.total_weight / count
 
 
+@dataclass
+class _Batch:
+    """Trees of a round that grow together."""
+
+    sources: Array  # As for `Backend.sample_rows`.
+    places: Array  # As for `Backend.start_trees`.
+    draw: Repeated[None]
+    grow: Repeated[Records]
+
+
 class TreeLearner:
     """Implements `Learner`. A round's trees are ordered by model, output and parallel index."""
 
@@ -61,9 +72,7 @@ class TreeLearner:
         if make_objective(params).task == "ranking":  # These losses divide weights by their mean.
             mean_weight = 1.0
         rules = make_rules(backend, params, schema, n_outputs, mean_weight)
-        if models[0].forest.n_trees and models[0].forest.leaf_size != rules.leaf_size:
-            raise ValueError("multi_strategy cannot change once a model has trees.")
-        self.sampler = Sampler(params, train.targets, data.info.feature_weights)
+        self.sampler = Sampler(params, train.targets, schema.n_features, data.info.feature_weights)
         self.splitter = make_splitter(backend, params, rules, data)
 
         outputs = np.arange(0, len(gradients), rules.leaf_size).repeat(params.num_parallel_tree)
@@ -71,9 +80,6 @@ class TreeLearner:
         self.trees_a_round = len(outputs) // len(models)
         most = min(self.splitter.most_trees(), len(outputs))
         size = max(size for size in range(1, most + 1) if len(outputs) % size == 0)
-        self.batches = [
-            (batch, backend.to_device(self.sources[batch])) for batch in spans(len(outputs), size)
-        ]
         self.copies = self.sampler.changes_gradients or size * rules.leaf_size != len(gradients)
         self.copies |= params.num_parallel_tree > 1
         shape = size, rules.n_planes, data.num_row(), 2
@@ -90,10 +96,22 @@ class TreeLearner:
             params.max_depth,
             sum(train.targets[0].row_counts),
         )
+        self.batches = [self._make_batch(batch) for batch in spans(len(outputs), size)]
+        self.grown = Grown(backend, schema.categorical, rules.leaf_size)
         self.followers: list[Watched] = []
-        self.pending: list[Grown] = []
-        self.pending_bytes = 0
         self.dropped: np.ndarray | None = None
+        self._followed: list[Watched] = []  # Those that the batches add their leaves to.
+        self._rate: float | None = None
+
+    def _make_batch(self, trees: slice) -> _Batch:
+        backend, places = self.backend, None
+        if self.sampler.needs_keys:
+            numbers = np.arange(trees.start, trees.stop, dtype=np.int32) % self.trees_a_round
+            rounds = np.full_like(numbers, self.models[0].n_rounds)
+            places = backend.to_device(np.column_stack([rounds, numbers]))
+        draw: Repeated[None] = Repeated(backend, self.train.data.collective.size == 1)
+        sources = backend.to_device(self.sources[trees])
+        return _Batch(sources, places, draw, Repeated(backend, self.grower.is_replayable))
 
     def watch(self, watched: Watched) -> None:
         is_binned = isinstance(watched.data.table, Binned)
@@ -120,36 +138,45 @@ class TreeLearner:
         return predict_margin(self.backend, rest, data.table, data.info.base_margin)
 
     def boost(self, gradients: Array, round_index: int, learning_rate: float) -> None:
-        backend, trees, rate = (
-            self.backend,
-            self.trees,
-            learning_rate / self.params.num_parallel_tree,
-        )
+        if learning_rate != self._rate:
+            self._rate = learning_rate
+            self.trees.rate.fill(learning_rate / self.params.num_parallel_tree)
         followers = [w for w in self.followers if w.binned and w.n_rounds == round_index]
-        grown = []
-        for batch, sources in self.batches:
-            tree_ids = np.arange(batch.start, batch.stop) % self.trees_a_round
-            features = self.sampler.draw_features(trees, round_index, tree_ids)
-            if self.copies:
-                self.sampler.draw_rows(trees, gradients, self.sources[batch], sources)
-            records = self.grower.grow(features, rate)
-            self.splitter.add_leaves(trees, records, sources, self.train.margin)
-            for watched in followers:
-                assert watched.binned
-                for page in watched.binned.pages:
-                    bins = watched.binned.bins
-                    backend.add_leaves(trees, bins, page, None, records, sources, watched.margin)
-            sets = trees.sets[:, : records.shape[1]].copy() if self.splitter.set_words else None
-            grown.append(Grown(records, sets, self.splitter.cuts))
-        self.pending += grown
-        self.pending_bytes += sum(batch.nbytes for batch in grown)
+        if followers != self._followed:
+            self._followed = followers
+            are_resident = all(w.binned and w.binned.resident for w in followers)
+            for batch in self.batches:
+                batch.grow = Repeated(self.backend, self.grower.is_replayable and are_resident)
+        for batch in self.batches:
+            if self.copies or self.sampler.needs_keys:
+                batch.draw(self._draw, batch, gradients)
+            if self.splitter.proposes:
+                self.splitter.propose(self.trees)
+            self.grown.add(batch.grow(self._grow, batch), self.splitter.cuts)
         for watched in (self.train, *followers):
             watched.n_rounds = round_index + 1 if watched.n_rounds == round_index else None
         if self.dropped is not None and self.dropped.any():
             self._share_weight(self.dropped, learning_rate)
-        elif self.pending_bytes > _PENDING_BYTES:
+        elif self.grown.nbytes > _PENDING_BYTES:
             self.flush()
         self.dropped = None
+
+    def _draw(self, batch: _Batch, gradients: Array) -> None:
+        self.sampler.draw_features(self.trees, batch.places)
+        if self.copies:
+            self.sampler.draw_rows(self.trees, gradients, batch.sources)
+
+    def _grow(self, batch: _Batch) -> Records:
+        backend, trees, sources = self.backend, self.trees, batch.sources
+        n_nodes = self.grower.grow(self.sampler.n_features)
+        records = backend.settle(trees, n_nodes)
+        self.splitter.add_leaves(trees, n_nodes, sources, self.train.margin)
+        for watched in self._followed:
+            assert watched.binned
+            for page in watched.binned.pages:
+                bins = watched.binned.bins
+                backend.add_leaves(trees, bins, page, None, n_nodes, sources, watched.margin)
+        return records
 
     def _share_weight(self, dropped: np.ndarray, rate: float) -> None:
         self.flush()
@@ -167,10 +194,10 @@ class TreeLearner:
             )
 
     def flush(self) -> None:
-        if not self.pending:
+        if not self.grown:
             return
         self.wait()
-        new = harvest(self.backend, self.pending, self.models[0].schema.categorical)
+        new = self.grown.harvest()
         n_rounds = new.n_trees // len(self.sources)
         by_model = np.arange(new.n_trees).reshape(n_rounds, len(self.models), -1)
         for index, model in enumerate(self.models):
@@ -181,4 +208,3 @@ class TreeLearner:
                 tree_outputs=np.tile(self.sources[: self.trees_a_round, 0], n_rounds),
             )
             model.forest = Forest.join([model.forest, own])
-        self.pending, self.pending_bytes = [], 0

@@ -104,7 +104,7 @@ class GpuPeak(TrainingCallback):
     def measure(self) -> None:
         if self.backend.bus_id:
             with self.backend.activate():
-                size = self.backend.xp.get_default_memory_pool().total_bytes()
+                size = self.backend.reserved_bytes()
             self.bytes = max(size, self.bytes or 0)
 
 

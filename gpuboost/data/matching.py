@@ -275,7 +275,7 @@ class _Pair:
 
     @property
     def _unseen(self) -> float:
-        return np.nan
+        return len(self.schema.categories[self.feature])
 
     def _parsed(self, texts: list[str], markers: list[float]) -> list[Any]:
         """Return the numbers or seconds that text spells. Long whole numbers stay exact."""

@@ -9,7 +9,7 @@ from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.data.cuts import comparable
-from gpuboost.data.sparse import SparseTable, rows_of_entries
+from gpuboost.data.sparse import SparseTable
 from gpuboost.data.table import Table, read_whole
 
 # Entries of whole features, by feature and then by value with NaN first: their features (counted
@@ -37,7 +37,7 @@ def _blocks(backend: Backend, table: Table) -> Iterator[_Block]:
 def _sparse_block(backend: Backend, table: SparseTable) -> _Block:
     xp, (n_rows, n_features) = backend.xp, table.shape
     indptr, features, values = map(backend.to_device, (table.indptr, table.indices, table.data))
-    rows = rows_of_entries(backend, indptr, len(values)).astype(np.int32)
+    rows = backend.row_ids(indptr, len(values)).astype(np.int32)
     values = comparable(backend, values[None])[0] if len(values) else values
     if table.absent == 0:
         # One more entry stands for a feature's absent zeros, so that they get a cell.

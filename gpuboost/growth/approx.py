@@ -15,6 +15,7 @@ class RebinningSplitter(HistogramSplitter):
     """The cuts keep their shape and the codes their address, so a recorded tree can be replayed."""
 
     fixed_cuts = False
+    proposes = True
 
     def __init__(self, backend: Backend, table: Table, sketch: Sketch, rules: Rules) -> None:
         self.sketch, self.values = sketch, read_whole(table, backend)
@@ -26,8 +27,7 @@ class RebinningSplitter(HistogramSplitter):
     def most_trees(self) -> int:
         return 1
 
-    def begin(self, trees: Trees, features: np.ndarray | None, levels: list[Level] | None) -> None:
+    def propose(self, trees: Trees) -> None:
         if self.sketch.follow(trees):
             self.cuts = self.sketch.cuts
             self.backend.bin_rows(self.backend.make_bins(self.cuts), self.values, self.page, 0)
-        super().begin(trees, features, levels)

@@ -35,10 +35,11 @@ def _directions(params: Params, schema: Schema) -> np.ndarray:
         )
     for feature, sign in given.items() if isinstance(given, dict) else enumerate(given):
         directions[_feature_index(schema, feature, "monotone_constraints")] = sign
-    for feature in np.flatnonzero(schema.categorical & (directions != 0)).tolist():
+    constrained = np.flatnonzero(schema.categorical & (directions != 0)).tolist()
+    for feature in sorted(set(constrained) - schema.ordered):
         raise ValueError(
             f"monotone_constraints must be 0 for {schema.name_of(feature)!r}: "
-            "categories have no order."
+            "its categories have no order. Give it an ordered categorical type."
         )
     return directions
 
@@ -70,6 +71,8 @@ def make_rules(
         best_first=params.grow_policy == "lossguide",
         max_cat_to_onehot=params.max_cat_to_onehot,
         max_cat_threshold=params.max_cat_threshold,
+        discounts_noise=bool(schema.categorical.any())
+        and not {"max_cat_to_onehot", "max_cat_threshold"} & set(params.given),
         leaf_size=leaf_size,
         monotone=backend.to_device(directions) if directions.any() else None,
     )

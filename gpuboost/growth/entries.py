@@ -41,20 +41,26 @@ class EntrySplitter:
     ) -> None:
         self.backend, self.entries, self.local, self.sketch = backend, entries, local, sketch
         self.replayable = sketch is None and len(entries.rest) <= _WIDEST_REPLAYED
-        self.set_words = 0
+        self.proposes, self.set_words = sketch is not None, 0
         if categories:
             cuts = _category_cuts(len(entries.rest), categories)
-            self.set_words, self._n_category_cells = cuts.set_words, cuts.n_cells
-            self._category_bins = backend.make_bins(cuts)
+            self.set_words, self._category_bins = cuts.set_words, backend.make_bins(cuts)
         self._places = backend.xp.zeros(entries.n_rows, np.int32)  # Each row's node.
 
     def most_trees(self) -> int:
         return 1
 
-    def begin(self, trees: Trees, features: np.ndarray | None, levels: list[Level] | None) -> None:
-        self.backend.clear(self._places)
-        if self.sketch and self.sketch.follow(trees):
+    def plan(self, trees: Trees, levels: list[Level] | None, max_nodes: int) -> None:
+        """Buffers grow as they are needed."""
+
+    def propose(self, trees: Trees) -> None:
+        assert self.sketch is not None
+        if self.sketch.follow(trees):
             self.entries = self.sketch.binned()
+
+    def begin(self, trees: Trees, n_features: int | None) -> None:
+        self.backend.clear(self._places)
+        self.backend.sum_root(trees)
 
     def search(self, trees: Trees, level: Level, allowed: Array | None, is_last: bool) -> None:
         backend = self.backend
@@ -62,7 +68,7 @@ class EntrySplitter:
             backend.route_entries(trees, self.entries, self._places)
         grouped = backend.group_entries(trees, self.entries, self._places, level)
         if self.set_words:
-            shape = 1, trees.rules.n_planes, self._n_category_cells, 2
+            shape = 1, trees.rules.n_planes, self._category_bins.n_sums, 2
             slots = backend.histogram_budget // (shape[1] * shape[2] * _CELL_BYTES)
             for batch in spans(level.width, slots):
                 size = batch.stop - batch.start
@@ -73,6 +79,6 @@ class EntrySplitter:
                 backend.scan(trees, self._category_bins, histograms, allowed)
         backend.scan_entries(grouped, allowed, self.local)
 
-    def add_leaves(self, trees: Trees, records: Array, sources: Array, margin: Array) -> None:
+    def add_leaves(self, trees: Trees, n_nodes: int, sources: Array, margin: Array) -> None:
         self.backend.route_entries(trees, self.entries, self._places)
-        self.backend.add_placed_leaves(self._places, records, sources, margin)
+        self.backend.add_placed_leaves(trees, self._places, sources, margin)

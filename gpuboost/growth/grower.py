@@ -1,10 +1,9 @@
 """The level loop."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from gpuboost.backends.protocol import Backend
+from gpuboost.backends.replay import Repeated
 from gpuboost.backends.state import Array, FeatureRules, Level, Rules, Scratch, Trees
 from gpuboost.collective import Collective
 from gpuboost.growth.splitter import Splitter
@@ -12,6 +11,10 @@ from gpuboost.growth.splitter import Splitter
 # To this depth a GPU makes room for every possible node and never waits. Deeper trees are mostly
 # empty, so it asks how many nodes each level has.
 _PLANNED_DEPTH = 12
+# With at most so many leaves every level is narrow, so it asks only whether a stretch ended them.
+_PLANNED_LEAVES = 1024
+_STRETCH = 3
+_RESERVED_DEPTH = 24
 
 
 def new_trees(
@@ -26,6 +29,8 @@ def new_trees(
         keys=xp.zeros(n_trees, np.uint64),
         features=xp.ones((n_trees, len(categorical)), np.uint8),
         units=xp.ones((n_trees, rules.n_planes, 2)),
+        square_units=xp.ones((n_trees, rules.n_planes)),
+        rate=xp.empty(1),
         min_gain=xp.zeros(n_trees),
         tally=xp.zeros((n_trees, 2), np.int32),
         faults=xp.zeros(1, np.int32),
@@ -51,43 +56,76 @@ class Grower:
         self.trees, self.splitter, self.feature_rules = trees, splitter, feature_rules
         self.max_depth = max_depth
         self._most_splits = max(min(trees.rules.max_leaves or n_rows, n_rows) - 1, 1)
-        self._widest: list[Level] | None = None  # The levels of a tree with every possible node.
-        if 0 < max_depth <= _PLANNED_DEPTH:
-            self._widest = [Level(0, 0, 1)]
-            while len(self._widest) < max_depth:
-                self._widest.append(self._below(self._widest[-1]))
-        self._planned = self._widest if backend.queues_work and splitter.replayable else None
-        self._n_nodes = 0
-        self._replay: Callable[[], object] | None = None
-        capacity = self._below(self._planned[-1]).stop if self._planned else 3
+        is_shallow = 0 < max_depth <= _PLANNED_DEPTH
+        can_plan = backend.queues_work and splitter.replayable
+        self.is_replayable = can_plan and is_shallow
+        is_narrow = can_plan and 0 < trees.rules.max_leaves <= _PLANNED_LEAVES
+        self._stretches: list[Repeated[Level]] | None = [] if is_narrow and not is_shallow else None
+        self._n_stretches = 1  # That the last trees took.
+
+        levels = None  # Those of a tree with every possible node.
+        if is_shallow or is_narrow:
+            levels = [Level(0, 0, 1)]
+            while len(levels) < min(max_depth or _RESERVED_DEPTH, _RESERVED_DEPTH):
+                levels.append(self._below(levels[-1]))
+        capacity = 3
+        if levels and can_plan:
+            trees.widest_level, capacity = levels[-1].width, self._below(levels[-1]).stop
         trees.reserve(backend.xp, capacity, splitter.set_words)
+        splitter.plan(trees, levels, levels[-1].stop if levels and is_shallow else 2**31 - 1)
 
     def _below(self, level: Level) -> Level:
         return Level(level.depth + 1, level.stop, 2 * min(level.width, self._most_splits))
 
-    def grow(self, features: np.ndarray | None, rate: float) -> Array:
-        """Return the settled records of the new trees."""
-        self.splitter.begin(self.trees, features, self._widest)
-        if self._planned and self._replay is None:
-            self._replay = self.backend.record(self._grow_levels)
-        else:
-            (self._replay or self._grow_levels)()
-        return self.backend.settle(self.trees, self._n_nodes, rate)
+    def _is_open(self, level: Level) -> bool:
+        return level.width > 0 and (level.depth < self.max_depth or not self.max_depth)
 
-    def _grow_levels(self) -> None:
-        backend, trees = self.backend, self.trees
-        backend.plant(trees, self.collective)
-        level = Level(0, 0, 1)
-        while level.width and (level.depth < self.max_depth or not self.max_depth):
-            children = self._below(level)
-            trees.reserve(backend.xp, children.stop, self.splitter.set_words)
-            allowed = self.feature_rules and backend.choose_features(
-                trees, level, self.feature_rules
-            )
-            self.splitter.search(trees, level, allowed, children.depth == self.max_depth)
-            backend.commit(trees, level, children)
-            if not self._planned:
-                n_splits = int(backend.to_host(trees.tally)[:, 1].max())
-                children = Level(children.depth, children.first, 2 * n_splits)
-            level = children
-        self._n_nodes = level.stop
+    def _count_splits(self) -> int:
+        """Wait for the most that any tree made at the last level."""
+        return int(self.backend.to_host(self.trees.tally)[:, 1].max())
+
+    def grow(self, n_features: int | None) -> int:
+        """Return how many nodes a tree may now have. `n_features` is as for `Splitter.begin`."""
+        if self._stretches is not None:
+            return self._grow_in_stretches(self._stretches, n_features).stop
+        level = self._plant(n_features)
+        while self._is_open(level):
+            level = self._split(level)
+            if not self.is_replayable:
+                level = Level(level.depth, level.first, 2 * self._count_splits())
+        return level.stop
+
+    def _plant(self, n_features: int | None) -> Level:
+        self.backend.plant(self.trees, self.collective)
+        self.splitter.begin(self.trees, n_features)
+        return Level(0, 0, 1)
+
+    def _split(self, level: Level) -> Level:
+        """Return the next level, as wide as it could be."""
+        backend, trees, children = self.backend, self.trees, self._below(level)
+        trees.reserve(backend.xp, children.stop, self.splitter.set_words)
+        allowed = self.feature_rules and backend.choose_features(trees, level, self.feature_rules)
+        self.splitter.search(trees, level, allowed, children.depth == self.max_depth)
+        backend.commit(trees, level, children)
+        return children
+
+    def _stretch(self, level: Level | None, n_features: int | None) -> Level:
+        level = level or self._plant(n_features)
+        for _ in range(_STRETCH):
+            level = self._split(level) if self._is_open(level) else level
+        return level
+
+    def _grow_in_stretches(self, stretches: list[Repeated[Level]], n_features: int | None) -> Level:
+        """Queue nearly as many stretches as the last trees took before asking for the first time."""
+        capacity, level, done = self.trees.capacity, None, 0
+        while level is None or self._is_open(level):
+            if done == len(stretches):
+                stretches.append(Repeated(self.backend, True))
+            level = stretches[done](self._stretch, level, n_features)
+            done += 1
+            if done >= self._n_stretches - 1 and not self._count_splits():
+                break
+        self._n_stretches = done
+        if self.trees.capacity != capacity:  # The recordings refer to the old arrays.
+            stretches.clear()
+        return level

@@ -23,6 +23,7 @@ class HistogramSplitter:
     """
 
     fixed_cuts = True
+    proposes = False
 
     def __init__(self, data: Binned, rules: Rules, collective: Collective) -> None:
         self.data, self.backend, self.collective = data, data.backend, collective
@@ -30,7 +31,7 @@ class HistogramSplitter:
         self.set_words = data.cuts.set_words
         self.replayable = data.resident and collective.size == 1
         self.budget = self.backend.histogram_budget
-        self._node_shape = rules.n_planes, data.cuts.n_cells, 2
+        self._node_shape = rules.n_planes, data.bins.n_sums, 2
         self._rows: dict[int, Any] = {}  # By a page's first row.
         self._columns: Any = None
         self._above: Level | None = None
@@ -46,18 +47,26 @@ class HistogramSplitter:
         by_rows = ROWS_AT_ONCE // (most_rows * self._node_shape[0])
         return max(min(by_rows, self._count_slots(1) // 32, 1024), 1)
 
-    def begin(self, trees: Trees, features: np.ndarray | None, levels: list[Level] | None) -> None:
-        self._max_nodes = levels[-1].stop if levels else 2**31 - 1
+    def plan(self, trees: Trees, levels: list[Level] | None, max_nodes: int) -> None:
+        self._max_nodes = max_nodes
         self._is_batched = not levels or levels[-1].width > self._count_slots(trees.n_trees)
         if levels and not self._is_batched:  # A recording would keep each outgrown buffer.
             for level in levels[-2:]:
-                width = level.width // 2 if level is levels[-1] and level.depth else level.width
-                shape = width, trees.n_trees, *self._node_shape
-                trees.scratch(f"histograms {level.depth % 2}", shape, self.backend.histogram_dtype)
-        if features is not None or self._columns is None:
+                is_last = level.depth and level.stop == max_nodes
+                self._buffer(trees, level, level.width // 2 if is_last else level.width)
+
+    def propose(self, trees: Trees) -> None:
+        """The cuts are fixed."""
+
+    def begin(self, trees: Trees, n_features: int | None) -> None:
+        if n_features is not None or self._columns is None:
             pages = self.data.pages
             one_page = isinstance(pages, list) and len(pages) == 1
-            self._columns = self.backend.select_columns(trees, self.data.bins, features, one_page)
+            self._columns = self.backend.select_columns(trees, self.data.bins, n_features, one_page)
+
+    def _buffer(self, trees: Trees, level: Level, n_slots: int) -> Array:
+        shape = n_slots, trees.n_trees, *self._node_shape
+        return trees.scratch(f"histograms {level.depth % 2}", shape, self.backend.histogram_dtype)
 
     def search(self, trees: Trees, level: Level, allowed: Array | None, is_last: bool) -> None:
         backend, bins = self.backend, self.data.bins
@@ -65,12 +74,7 @@ class HistogramSplitter:
         level = replace(level, subtracts=parents is not None)
         slots = self._count_slots(trees.n_trees)
         keeps = level.width <= slots and not is_last
-        shape = (
-            level.width if keeps else min(slots, level.n_built),
-            trees.n_trees,
-            *self._node_shape,
-        )
-        buffer = trees.scratch(f"histograms {level.depth % 2}", shape, backend.histogram_dtype)
+        buffer = self._buffer(trees, level, level.width if keeps else min(slots, level.n_built))
 
         for batch in spans(level.n_built, slots):
             histograms = Histograms(
@@ -81,21 +85,30 @@ class HistogramSplitter:
                 above if level.subtracts else None,
                 parents,
             )
-            backend.clear(histograms.built)
-            for page in self.data.pages:
-                if page.first_row not in self._rows:
-                    self._rows[page.first_row] = backend.track_rows(
-                        trees, page, self._max_nodes, self._is_batched
-                    )
-                rows = self._rows[page.first_row]
-                if above and not batch.start:
-                    backend.route(trees, bins, page, rows, above, level)
-                backend.build_histograms(trees, bins, page, rows, self._columns, histograms)
-            self.collective.sum(histograms.built)
+            self._build(trees, histograms, None if batch.start else above)
+            if not level.depth:
+                backend.open_root(trees, bins, histograms.built)
             backend.scan(trees, bins, histograms, allowed)
         self._above, self._kept = level, buffer if keeps else None
 
-    def add_leaves(self, trees: Trees, records: Array, sources: Array, margin: Array) -> None:
+    def _build(self, trees: Trees, histograms: Histograms, routed_from: Level | None) -> None:
+        backend, bins = self.backend, self.data.bins
+        if not self.data.n_rows:
+            backend.clear(histograms.built)
+        for page in self.data.pages:
+            if page.first_row not in self._rows:
+                self._rows[page.first_row] = backend.track_rows(
+                    trees, page, self._max_nodes, self._is_batched
+                )
+            rows = self._rows[page.first_row]
+            if page.first_row:
+                histograms = replace(histograms, adds=True)
+            if routed_from:
+                backend.route(trees, bins, page, rows, routed_from, histograms)
+            backend.build_histograms(trees, bins, page, rows, self._columns, histograms)
+        self.collective.sum(histograms.built)
+
+    def add_leaves(self, trees: Trees, n_nodes: int, sources: Array, margin: Array) -> None:
         for page in self.data.pages:
             rows = self._rows[page.first_row]
-            self.backend.add_leaves(trees, self.data.bins, page, rows, records, sources, margin)
+            self.backend.add_leaves(trees, self.data.bins, page, rows, n_nodes, sources, margin)

@@ -2,8 +2,6 @@
 
 from typing import Protocol
 
-import numpy as np
-
 from gpuboost.backends.state import Array, Cuts, Level, Trees
 
 
@@ -14,24 +12,29 @@ class Splitter(Protocol):
     # What the current trees' BIN fields refer to; None if `search` fills in thresholds itself.
     cuts: Cuts | None
     fixed_cuts: bool  # The same cuts serve every tree.
-    replayable: bool  # `search` only calls backend stages, on arrays that never move.
+    proposes: bool  # Each tree needs `propose`.
+    replayable: bool  # The other methods only call stages, on arrays that never move.
 
     def most_trees(self) -> int:
         """How many trees may grow together."""
         ...
 
-    def begin(self, trees: Trees, features: np.ndarray | None, levels: list[Level] | None) -> None:
-        """Prepare for new trees, whose gradients are in place.
+    def plan(self, trees: Trees, levels: list[Level] | None, max_nodes: int) -> None:
+        """Called once. The last two `levels` bound all that will be searched, if anything does."""
+        ...
 
-        `features` is `trees.features` on the host, or None for all. `levels` bound those that
-        will be searched, if the depth does.
-        """
+    def propose(self, trees: Trees) -> None:
+        """Choose the candidates for new trees, whose gradients are in place."""
+        ...
+
+    def begin(self, trees: Trees, n_features: int | None) -> None:
+        """Prepare for planted trees. Each has `n_features` to split on, or with None all."""
         ...
 
     def search(self, trees: Trees, level: Level, allowed: Array | None, is_last: bool) -> None:
         """Move the rows into `level` and store each node's best split, as `Backend.scan` does."""
         ...
 
-    def add_leaves(self, trees: Trees, records: Array, sources: Array, margin: Array) -> None:
+    def add_leaves(self, trees: Trees, n_nodes: int, sources: Array, margin: Array) -> None:
         """Move the rows to their leaves and add those to the margin, as the backend's does."""
         ...

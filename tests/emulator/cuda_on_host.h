@@ -204,6 +204,13 @@ template <class T> T __shfl_down_sync(unsigned mask, T v, unsigned d) { return e
 template <class T> T __shfl_xor_sync(unsigned mask, T v, int d) { return emu::shuffle(mask, v, emu::lane() ^ d); }
 // The __reduce_*_sync family is left out: sm_75 lacks it.
 inline unsigned __ballot_sync(unsigned mask, int p) { return emu::reduce(mask, unsigned(p != 0) << emu::lane(), emu::add<unsigned>); }
+inline int __syncthreads_or(int p) {
+  static int any;
+  emu::barrier(~0u), any = 0, emu::barrier(~1u), any |= p != 0, emu::barrier(~2u);
+  return any;
+}
+inline void __threadfence() {}
+inline float __fdividef(float a, float b) { return fabsf(b) > 0x1p126f ? a * 0 : a / b; }
 inline int __any_sync(unsigned mask, int p) { return __ballot_sync(mask, p) != 0; }
 
 // Fibres switch only at barriers and warp operations, so plain updates are atomic.

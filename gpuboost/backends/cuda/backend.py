@@ -75,6 +75,9 @@ class CudaBackend(Launcher):
     def free_bytes(self, wanted: int = 0) -> int:
         return self.device.pools.free_bytes(wanted)
 
+    def reserved_bytes(self) -> int | None:
+        return self.device.pools.total_bytes()
+
     def release(self) -> None:
         self.device.release()
 
@@ -123,7 +126,11 @@ class CudaBackend(Launcher):
     build_histograms = histogram.build_histograms
     settle = commit.settle
     exact_sum = exact_sum.exact_sum
+    find_limits = sample_rows.find_limits
     sample_rows = sample_rows.sample_rows
+    open_root = plant.open_root
+    sum_root = plant.sum_root
+    start_trees = choose_features.start_trees
     plant = plant.plant
     choose_features = choose_features.choose_features
     route = route.route

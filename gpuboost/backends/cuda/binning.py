@@ -5,68 +5,81 @@ from functools import cached_property
 import numpy as np
 
 from gpuboost.backends.cuda.launcher import THREADS, Launcher
+from gpuboost.backends.cuda.layout import LANE, TILE, Layout, stride_for
 from gpuboost.backends.cuda.source import Struct
 from gpuboost.backends.packing import as_thresholds
 from gpuboost.backends.protocol import Footprint
 from gpuboost.backends.state import Array, Cuts, Page
 
-TILE = 32
-_WINDOW_CELLS = 8192  # As in kernels/histogram.cu.
+_WINDOW_BYTES = 72 << 10  # Holds a panel of features with 1,024 bins.
 # Routing from rows costs a sector of each, which is little beside the histograms of a wider table.
 _WIDEST_WITH_COLUMNS = 128
 FOOTPRINT = Footprint(
-    is_host=False, row_in_tree=4, listed_row=12, entry_in_plane=16, feature=1024, fixed=48 << 10
+    is_host=False, row_in_tree=1, listed_row=12, entry_in_plane=16, feature=1024, fixed=112 << 10
 )
 
 
-def stride_for(n_lanes: int) -> int:
-    return 16 if 0 < n_lanes <= 16 else -(-n_lanes // TILE) * TILE
+def upload_lanes(gpu: Launcher, lanes: np.ndarray) -> Array:
+    return gpu.to_device(lanes.view(np.int32).reshape(*lanes.shape, len(LANE)))
 
 
 class Bins:
-    """Cuts on the device, with each feature's place in a page."""
+    """Cuts on the device, with each feature's place in a page and in a histogram."""
 
     def __init__(self, gpu: Launcher, cuts: Cuts) -> None:
-        self.gpu, self.cuts = gpu, cuts
-        self.narrow = np.flatnonzero(cuts.n_codes <= 256).astype(np.int32)
-        wide = np.flatnonzero(cuts.n_codes > 256).astype(np.int32)
-        self.n_wide, self.stride = len(wide), stride_for(len(self.narrow))
-        self.n_tiles = -(-self.stride // TILE)
-        places = np.empty(cuts.n_features, np.int32)
-        places[self.narrow], places[wide] = np.arange(len(self.narrow)), ~np.arange(len(wide))
-        lanes = np.full(self.n_tiles * TILE, -1, np.int32)
-        lanes[: len(self.narrow)] = self.narrow
-        self.places, self.lane_features = gpu.to_device(places), gpu.to_device(lanes)
-        self.offsets, self.floors = gpu.to_device(cuts.offsets), gpu.to_device(cuts.floors)
-        self.wide_features = gpu.to_device(wide)
+        self.gpu, self.cuts, self.layout = gpu, cuts, Layout(cuts)
+        self.n_sums, self.n_wide = self.layout.n_cells, len(self.layout.wide)
+        self.stride = stride_for(len(self.layout.narrow))
+        self.has_plain_rules = not (self.n_wide or cuts.set_words)
+        self.window_cells = min(_WINDOW_BYTES, gpu.device.shared_bytes) // 8
         self._tables: dict[np.dtype, Array] = {}
+
+    @cached_property
+    def places(self) -> Array:
+        return self.gpu.to_device(self.layout.places())
+
+    @cached_property
+    def offsets(self) -> Array:
+        return self.gpu.to_device(self.cuts.offsets)
+
+    @cached_property
+    def floors(self) -> Array:
+        return self.gpu.to_device(self.cuts.floors)
+
+    @cached_property
+    def lanes(self) -> Array:
+        return upload_lanes(self.gpu, self.layout.lanes)
+
+    @cached_property
+    def tiles(self) -> Array:
+        return upload_lanes(self.gpu, self.layout.tiles())
+
+    @cached_property
+    def panels(self) -> Array:
+        return upload_lanes(self.gpu, self.layout.panels)
+
+    @cached_property
+    def windows(self) -> Array:
+        return upload_lanes(self.gpu, self.layout.windows(self.window_cells))
+
+    @cached_property
+    def first_cells(self) -> Array:
+        """By feature: where its cells start in a histogram."""
+        lanes = self.layout.lanes
+        return self.gpu.to_device(lanes["cell"][lanes["feature"].argsort()])
 
     def table(self, dtype: np.dtype) -> Array:
         """Return the narrow features' floors as (tiles, 256, TILE)."""
         if dtype not in self._tables:
-            cuts, codes = self.cuts, np.arange(1, 257)
-            cells = np.minimum(cuts.offsets[self.narrow, None] + codes, cuts.n_cells - 1)
-            table = np.full((self.n_tiles * TILE, 256), np.nan, dtype)
-            exists = codes < cuts.n_codes[self.narrow, None]
+            cuts, codes, narrow = self.cuts, np.arange(1, 257), self.layout.narrow["feature"]
+            cells = np.minimum(cuts.offsets[narrow, None] + codes, cuts.n_cells - 1)
+            table = np.full((len(self.tiles) * TILE, 256), np.nan, dtype)
+            exists = codes < cuts.n_codes[narrow, None]
             table[: len(cells)] = np.where(exists, as_thresholds(cuts.floors, dtype)[cells], np.nan)
             self._tables[dtype] = self.gpu.to_device(
                 table.reshape(-1, TILE, 256).transpose(0, 2, 1)
             )
         return self._tables[dtype]
-
-    @cached_property
-    def windows(self) -> tuple[Array, Array]:
-        """The wide columns' groups and their starts in a group's window, for build_wide."""
-        groups: list[int] = []
-        starts, used = [], _WINDOW_CELLS
-        for column, n_codes in enumerate(self.cuts.n_codes[self.cuts.n_codes > 256].tolist()):
-            if used + n_codes > _WINDOW_CELLS:
-                groups.append(column)
-                used = 0
-            starts.append(used)
-            used += n_codes
-        borders = np.array([*groups, self.n_wide], np.int32)
-        return self.gpu.to_device(borders), self.gpu.to_device(np.array(starts, np.int32))
 
     def codes(self, page: Page) -> Struct:
         narrow, columns, wide = page.arrays
@@ -96,7 +109,7 @@ def code_bytes(n_codes: np.ndarray, lean: bool = True) -> int:
 
 
 def new_page(gpu: Launcher, bins: Bins, first_row: int, n_rows: int, lean: bool = False) -> Page:
-    n_columns = 0 if lean or bins.stride > _WIDEST_WITH_COLUMNS else len(bins.narrow)
+    n_columns = 0 if lean or bins.stride > _WIDEST_WITH_COLUMNS else len(bins.layout.narrow)
     arrays = (
         gpu.xp.empty((n_rows, bins.stride), np.uint8),
         gpu.xp.empty((n_columns, n_rows), np.uint8),
@@ -107,12 +120,13 @@ def new_page(gpu: Launcher, bins: Bins, first_row: int, n_rows: int, lean: bool 
 
 def bin_rows(gpu: Launcher, bins: Bins, values: Array, page: Page, at: int) -> None:
     batch, codes = (values, values.itemsize == 8, *values.shape), bins.codes(page)
-    grid = bins.n_tiles, gpu.blocks_for(len(values), bins.n_tiles)
-    tables = bins.lane_features, bins.offsets, bins.table(values.dtype)
-    gpu.launch("binning.bin_narrow", grid, THREADS, *batch, *tables, codes, at)
-    tables = bins.wide_features, bins.offsets, bins.floors
-    blocks = gpu.blocks_for(len(values) * bins.n_wide)
-    gpu.launch("binning.bin_wide", (blocks,), THREADS, *batch, *tables, codes, at)
+    if n_tiles := len(bins.tiles):
+        grid, tables = (n_tiles, gpu.blocks_for(len(values), n_tiles)), bins.table(values.dtype)
+        gpu.launch("binning.bin_narrow", grid, THREADS, *batch, bins.tiles, tables, codes, at)
+    if bins.n_wide:
+        blocks = gpu.blocks_for(len(values) * bins.n_wide)
+        args = bins.lanes[-bins.n_wide :], bins.offsets, bins.floors, codes, at
+        gpu.launch("binning.bin_wide", (blocks,), THREADS, *batch, *args)
 
 
 def decode_rows(gpu: Launcher, bins: Bins, page: Page, start: int, stop: int) -> Array:

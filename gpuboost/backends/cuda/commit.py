@@ -3,20 +3,27 @@
 import numpy as np
 
 from gpuboost.backends.cuda.launcher import THREADS, Launcher, level_struct, trees_struct
-from gpuboost.backends.state import RECORD_VALUE, Array, Level, Trees
+from gpuboost.backends.state import Level, Records, Trees
+
+_CLAIM_BYTES = 24
+_MOST_STAGED_BYTES = 48 << 10
 
 
 def commit(gpu: Launcher, trees: Trees, level: Level, children: Level) -> None:
-    claims = None
+    block, shared, spill = min(-(-level.width // 32) * 32, 512), 0, None
     if trees.rules.max_leaves:
-        claims = trees.scratch("claims", (trees.n_trees, trees.capacity, 2), np.float64)
-    block = 32 if level.width <= 32 and claims is None else THREADS
-    args = trees_struct(trees), level_struct(level), level_struct(children), claims
-    gpu.launch("commit.commit_splits", (trees.n_trees,), block, *args)
+        block = 512
+        shared = _CLAIM_BYTES * (min(trees.rules.max_leaves, level.first) + level.width)
+    if shared > _MOST_STAGED_BYTES:
+        shape = trees.n_trees, trees.capacity, _CLAIM_BYTES
+        shared, spill = 0, trees.scratch("claims", shape, np.uint8)
+    args = trees_struct(trees), level_struct(level), level_struct(children), spill
+    gpu.launch("commit.commit_splits", (trees.n_trees,), block, *args, shared=shared)
 
 
-def settle(gpu: Launcher, trees: Trees, n_nodes: int, rate: float) -> Array:
-    records = gpu.xp.empty((trees.n_trees, n_nodes, RECORD_VALUE + trees.rules.leaf_size))
+def settle(gpu: Launcher, trees: Trees, n_nodes: int) -> Records:
+    records = trees.new_records(gpu.xp, n_nodes)
     grid = gpu.blocks_for(n_nodes, trees.n_trees), trees.n_trees
-    gpu.launch("commit.settle_trees", grid, THREADS, trees_struct(trees), n_nodes, rate, records)
+    args = trees_struct(trees), n_nodes, records.nodes.shape[1], records.nodes, records.sets
+    gpu.launch("commit.settle_trees", grid, THREADS, *args)
     return records

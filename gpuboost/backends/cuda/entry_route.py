@@ -17,6 +17,6 @@ def route(gpu: Launcher, trees: Trees, entries: Entries, places: Array) -> None:
     gpu.launch("entry_route.route_entries", (gpu.blocks_for(len(entries.rows)),), THREADS, *args)
 
 
-def add_leaves(gpu: Launcher, places: Array, records: Array, sources: Array, margin: Array) -> None:
-    args = places, len(places), records, records.shape[2] - RECORD_VALUE, sources, margin
+def add_leaves(gpu: Launcher, trees: Trees, places: Array, sources: Array, margin: Array) -> None:
+    args = trees_struct(trees), places, sources, margin
     gpu.launch("entry_route.add_placed_leaves", (gpu.blocks_for(len(places)),), THREADS, *args)

@@ -58,8 +58,11 @@ def group(gpu: Launcher, trees: Trees, entries: Entries, places: Array, level: L
 
 def sum_categories(gpu: Launcher, grouped: Grouped, bins: Bins, histograms: Histograms) -> None:
     nodes = grouped.level.first + histograms.first, len(histograms.built)
-    args = *grouped.structs, bins.offsets, histograms.built, bins.cuts.n_cells, *nodes
-    gpu.launch("entry_scan.sum_categories", (grouped.n_blocks,), THREADS, *args)
+    cells, (trees, _, runs) = (histograms.built, bins.n_sums, *nodes), grouped.structs
+    shape = (grouped.n_blocks,), THREADS
+    gpu.launch("entry_scan.sum_categories", *shape, *grouped.structs, bins.first_cells, *cells)
+    if trees.fields["discounts_noise"]:
+        gpu.launch("entry_scan.sum_squares", *shape, trees, runs, *cells)
 
 
 def scan(gpu: Launcher, grouped: Grouped, allowed: Array | None, proposal: Proposal | None) -> None:

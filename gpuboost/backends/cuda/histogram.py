@@ -1,38 +1,60 @@
 """Launches kernels/histogram.cu."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from gpuboost.backends.cuda.binning import TILE, Bins, stride_for
+from gpuboost.backends.cuda.binning import Bins
 from gpuboost.backends.cuda.launcher import THREADS, Launcher, trees_struct
+from gpuboost.backends.cuda.layout import TILE, stride_for
 from gpuboost.backends.cuda.route import Rows
 from gpuboost.backends.cuda.source import Struct
 from gpuboost.backends.state import Array, Histograms, Page, Trees
 
-_BLOCK_THREADS, _SHARED_BYTES = 512, 64 << 10
-_BLOCKS_A_MULTIPROCESSOR = 2
-_LEAST_SHARE = 2048
-_WAVES = 4  # Of blocks, when tiles or trees differ in their work; a single one needs only one wave.
+_BLOCK_THREADS = 1024  # One block a multiprocessor: each block more is one more to add up.
+_NARROW_COUNTERS = 256 * 2 * TILE
+_SEGMENT_WORK = 512  # As in kernels/state.cuh.
+_LEAST_SHARE = 1024
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The narrow lanes that the trees build."""
+
+    lanes: Array  # int32 (n_trees or 1, tiles, TILE, LANE's fields)
+    stride: int  # Of the codes; below the page's if each tree has a compact copy.
 
 
 def select_columns(
-    gpu: Launcher, trees: Trees, bins: Bins, features: np.ndarray | None, one_page: bool
-) -> Array:
-    """Return int32 (n_trees, stride): each lane's feature, or -1. Sampled lanes may close ranks."""
-    chosen, stride = np.ones((trees.n_trees, len(bins.narrow)), bool), bins.stride
-    if features is not None:
-        chosen = features[:, bins.narrow] > 0
-        # Every draw keeps the same number of features, so the table never changes its shape.
-        compact = stride_for(min(int(features[0].sum()), len(bins.narrow)))
-        # Gathering costs about one level's reads, and may at most double the codes' memory.
-        if one_page and compact * trees.n_trees <= stride and compact <= 0.8 * stride:
-            stride = compact
-    lanes = np.full((trees.n_trees, stride), -1, np.int32)
-    tree, lane = np.nonzero(chosen)
-    place = lane if stride == bins.stride else chosen.cumsum(axis=1)[tree, lane] - 1
-    lanes[tree, place] = bins.narrow[lane]
-    table = trees.scratch("lane features", lanes.shape, np.int32)
-    table[...] = gpu.to_device(lanes)
-    return table
+    gpu: Launcher, trees: Trees, bins: Bins, n_chosen: int | None, one_page: bool
+) -> Columns:
+    n_narrow = len(bins.layout.narrow)
+    if n_chosen is None or not n_narrow:
+        return Columns(bins.tiles[None], bins.stride)
+    stride = stride_for(min(n_chosen, n_narrow))
+    # Gathering costs about one level's reads, and may at most double the codes' memory.
+    if not (one_page and stride * trees.n_trees <= bins.stride and stride <= 0.8 * bins.stride):
+        stride = bins.stride
+    n_tiles = -(-stride // TILE)
+    lanes = trees.scratch("lanes", (trees.n_trees, n_tiles, *bins.tiles.shape[1:]), np.int32)
+    args = bins.tiles, n_narrow, stride < bins.stride, min(stride, TILE), n_tiles * TILE, lanes
+    gpu.launch("histogram.select_lanes", (trees.n_trees,), 32, trees_struct(trees), *args)
+    return Columns(lanes, stride)
+
+
+def _narrow_codes(
+    gpu: Launcher, trees: Trees, bins: Bins, page: Page, columns: Columns, is_root: bool
+) -> tuple[Array, int]:
+    """Return the codes to read, and the bytes from one tree's to the next's."""
+    stride = columns.stride
+    if stride == bins.stride:
+        return page.arrays[0], 0
+    compact = trees.scratch("compact codes", (trees.n_trees, page.n_rows, stride), np.uint8)
+    if is_root:
+        blocks = gpu.blocks_for(4 * page.n_rows, trees.n_trees * stride // 16)
+        args = bins.codes(page), columns.lanes, columns.lanes.shape[1] * TILE, stride, compact
+        gpu.launch("histogram.gather_lanes", (blocks, stride // 16, trees.n_trees), THREADS, *args)
+    return compact, page.n_rows * stride
 
 
 def build_histograms(
@@ -41,39 +63,45 @@ def build_histograms(
     bins: Bins,
     page: Page,
     rows: Rows,
-    columns: Array,
+    columns: Columns,
     histograms: Histograms,
 ) -> None:
-    level, n_planes = histograms.level, trees.n_trees * trees.rules.n_planes
-    job = Struct(
-        "histogram",
-        "Job",
-        offsets=bins.offsets,
-        built=histograms.built,
-        n_cells=bins.cuts.n_cells,
-        first_slot=histograms.first,
-        n_slots=len(histograms.built),
-        is_root=not level.depth,
-        least_share=_LEAST_SHARE,
-    )
-    codes = bins.codes(page)
-    common = trees_struct(trees), codes, rows.listing(trees, level), job
+    built, is_root = histograms.built, not histograms.level.depth
+    is_clear = histograms.adds or rows.cleared is built
+    if not is_clear and built.nbytes <= rows.most_cleared_bytes:
+        gpu.clear(built)
+        is_clear = True
+    common = trees_struct(trees), bins.codes(page), rows.listing
+    n_segments = len(built) * trees.n_trees
+    pass_work = trees.rules.n_planes * (trees.n_trees * page.n_rows + n_segments * _SEGMENT_WORK)
 
-    def launch(kernel: str, n_groups: int, *args: object) -> None:
-        resident = gpu.device.n_multiprocessors * _BLOCKS_A_MULTIPROCESSOR
-        parts = resident if n_groups * n_planes == 1 else resident * _WAVES // (n_groups * n_planes)
-        grid = n_groups, min(max(parts, 1), -(-page.n_rows // _LEAST_SHARE)), n_planes
-        gpu.launch(kernel, grid, _BLOCK_THREADS, *common, *args, shared=_SHARED_BYTES)
+    def launch(kernel: str, lanes: Array, n_counters: int, is_first: bool, *args: object) -> None:
+        n_groups = lanes.shape[1]
+        n_blocks = min(gpu.device.n_multiprocessors, -(-n_groups * pass_work // _LEAST_SHARE))
+        job = Struct(
+            "histogram",
+            "Job",
+            lanes=lanes,
+            built=built,
+            carries=trees.scratch("carries", (gpu.device.n_multiprocessors, n_counters), np.int32),
+            tree_lanes=n_groups * TILE * (len(lanes) > 1),
+            n_groups=n_groups,
+            n_counters=n_counters,
+            n_cells=bins.n_sums,
+            first_slot=histograms.first,
+            n_slots=len(built),
+            is_root=is_root,
+            adds=histograms.adds,
+            sums_squares=is_first and trees.rules.discounts_noise,
+            least_share=_LEAST_SHARE,
+        )
+        if not is_clear:
+            gpu.launch("histogram.clear_shared", (n_blocks,), _BLOCK_THREADS, *common, job)
+        gpu.launch(kernel, (n_blocks,), _BLOCK_THREADS, *common, job, *args, shared=4 * n_counters)
 
-    if stride := columns.shape[1]:
-        narrow, tree_bytes = page.arrays[0], 0
-        if stride < bins.stride:
-            narrow = trees.scratch("compact codes", (trees.n_trees, page.n_rows, stride), np.uint8)
-            tree_bytes = page.n_rows * stride
-            if not level.depth:
-                grid = gpu.blocks_for(tree_bytes // 4, trees.n_trees), trees.n_trees
-                gpu.launch("histogram.gather_lanes", grid, THREADS, codes, columns, stride, narrow)
-        launch("histogram.build_narrow", -(-stride // TILE), narrow, tree_bytes, stride, columns)
+    if columns.stride:
+        kernel = "histogram.build_narrow" + "_half" * (columns.stride < TILE)
+        codes = _narrow_codes(gpu, trees, bins, page, columns, is_root)
+        launch(kernel, columns.lanes, _NARROW_COUNTERS, True, *codes, columns.stride)
     if bins.n_wide:
-        groups, window_starts = bins.windows
-        launch("histogram.build_wide", len(groups) - 1, bins.wide_features, groups, window_starts)
+        launch("histogram.build_wide", bins.windows[None], 2 * bins.window_cells, not columns.stride)

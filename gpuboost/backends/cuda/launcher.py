@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 THREADS = 256
 _BLOCKS_A_MULTIPROCESSOR = 8
-_HOST_ONLY = ("rules", "scratch", "cache", "is_sampled")
+_HOST_ONLY = ("rules", "scratch", "cache", "is_sampled", "widest_level", "fixed_point")
 
 
 class _Recording(threading.local):
@@ -70,6 +70,9 @@ class Launcher:
     def clear(self, array: Array) -> None:
         if array.size:
             self._queue(partial(array.data.memset_async, 0, array.nbytes), array)
+
+    def copy_into(self, target: Array, at: int, source: Array) -> None:
+        (target.data + at * target.itemsize).copy_from_device_async(source.data, source.nbytes)
 
     def zeros(self, size: int) -> Array:
         """Return int64 zeros, which a replay clears again."""

@@ -1,7 +1,6 @@
 """What NVIDIA's management library says about the GPUs, without starting CUDA on any of them."""
 
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -74,10 +73,6 @@ def survey() -> Survey:
 def _address(bus_id: str) -> list[int]:
     """NVML and CUDA spell "domain:bus:device.function" with different padding and case."""
     return [int(part, 16) for part in re.split("[:.]", bus_id)]
-
-
-def uuid_text(raw: bytes) -> str:
-    return f"GPU-{uuid.UUID(bytes=raw[:16].ljust(16, bytes(1)))}"
 
 
 def find_gpu(gpus: list[Gpu], bus_id: str) -> Gpu | None:

@@ -2,23 +2,38 @@
 
 import numpy as np
 
-from gpuboost.backends.cuda.launcher import THREADS, Launcher, trees_struct
-from gpuboost.backends.state import Trees
+from gpuboost.backends.cuda.binning import Bins
+from gpuboost.backends.cuda.launcher import Launcher, trees_struct
+from gpuboost.backends.state import Array, Trees
 from gpuboost.collective import Collective
 
-_ROWS_A_THREAD = 8  # At least; each block ends with atomics on the same few words.
+_BLOCK_THREADS, _BLOCK_ROWS = 512, 2048
+
+
+def _over_rows(gpu: Launcher, kernel: str, trees: Trees, out: Array) -> None:
+    n_trees, n_planes, n_rows, _ = trees.gradients.shape
+    resident = -(-4 * gpu.device.n_multiprocessors // (n_trees * n_planes))
+    grid = min(-(-n_rows // _BLOCK_ROWS), resident), n_planes, n_trees
+    gpu.launch(kernel, grid, _BLOCK_THREADS, trees_struct(trees), out)
 
 
 def plant(gpu: Launcher, trees: Trees, collective: Collective) -> None:
-    n_trees, n_planes, n_rows, _ = trees.gradients.shape
-    counts = trees.scratch("exponents", (n_trees, n_planes, 2, 256), np.int64)
-    totals = trees.scratch("totals", (n_trees, n_planes, 2), np.int64)
-    struct = trees_struct(trees)
-    grid = gpu.blocks_for(-(-n_rows // _ROWS_A_THREAD), n_trees * n_planes), n_planes, n_trees
-    gpu.clear(counts)
-    gpu.launch("plant.count_exponents", grid, THREADS, struct, counts)
+    counts = trees.scratch("exponents", (trees.n_trees, trees.rules.n_planes, 2, 256), np.int64)
+    _over_rows(gpu, "plant.count_exponents", trees, counts)
     collective.sum(counts)
-    gpu.launch("plant.choose_units", (n_trees,), 64, struct, counts, totals)
-    gpu.launch("plant.sum_gradients", grid, THREADS, struct, totals)
-    collective.sum(totals)
-    gpu.launch("plant.open_root", (n_trees,), 32, struct, totals)
+    gpu.launch("plant.choose_units", (trees.n_trees,), 64, trees_struct(trees), counts)
+
+
+def _open(gpu: Launcher, trees: Trees, built: Array, n_cells: int, lanes: Array | None) -> None:
+    grid, n_lanes = (1, trees.rules.n_planes, trees.n_trees), 0 if lanes is None else len(lanes)
+    gpu.launch("plant.open_root", grid, 32, trees_struct(trees), built, n_cells, lanes, n_lanes)
+
+
+def open_root(gpu: Launcher, trees: Trees, bins: Bins, built: Array) -> None:
+    _open(gpu, trees, built, bins.n_sums, bins.lanes)
+
+
+def sum_root(gpu: Launcher, trees: Trees) -> None:
+    totals = gpu.zeros(2 * trees.n_trees * trees.rules.n_planes)
+    _over_rows(gpu, "plant.sum_gradients", trees, totals)
+    _open(gpu, trees, totals, 1, None)

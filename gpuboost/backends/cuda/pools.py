@@ -45,6 +45,9 @@ class Pools:
         self._large.free_all_blocks()
         self._small.free_all_blocks()
 
+    def total_bytes(self) -> int:
+        return self._large.total_bytes() + self._small.total_bytes()
+
     def trim(self) -> None:
         if self._cached_bytes() > self._kept_bytes:
             self._free_cached()

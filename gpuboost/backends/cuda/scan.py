@@ -1,61 +1,102 @@
-"""Launches kernels/scan.cu."""
+"""Launches kernels/scan.cu and kernels/categories.cu."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from gpuboost.backends.cuda.binning import Bins
+from gpuboost.backends.cuda.binning import Bins, upload_lanes
 from gpuboost.backends.cuda.launcher import THREADS, Launcher, level_struct, trees_struct
+from gpuboost.backends.cuda.layout import PANEL
 from gpuboost.backends.cuda.source import Struct
 from gpuboost.backends.state import Array, Histograms, Trees
 
-_WARPS = 4
+_FEW_CATEGORIES = 128  # One warp takes as many, and needs no barriers.
+_MOST_STAGED_CATEGORIES = 4096
 
 
-def _partitioned(gpu: Launcher, trees: Trees, bins: Bins) -> tuple[Array, Array, int]:
-    """Return the features that split by partition, and their offsets and size in an order."""
-    if "partitioned" not in trees.cache:
-        n_categories = (bins.cuts.n_codes - 2) * bins.cuts.categorical
-        sizes = n_categories * (n_categories >= trees.rules.max_cat_to_onehot)
-        features, offsets = np.flatnonzero(sizes), np.append(0, sizes.cumsum())
-        arrays = (gpu.to_device(array.astype(np.int32)) for array in (features, offsets))
-        trees.cache["partitioned"] = *arrays, int(offsets[-1])
-    return trees.cache["partitioned"]
+@dataclass(frozen=True)
+class _Group:
+    """Categorical features that share a launch."""
+
+    lanes: Array
+    first_offer: int
+    threads: int
+    room: int  # The categories that shared memory holds.
+
+
+class _Plan:
+    """The launches of a level's search, and their buffers."""
+
+    def __init__(self, gpu: Launcher, trees: Trees, bins: Bins, n_nodes: int) -> None:
+        self.n_nodes, self.n_panels = n_nodes, len(bins.layout.panels)
+        lanes, n_tasks, n_planes = bins.layout.categories.copy(), n_nodes * trees.n_trees, trees.rules.n_planes
+        self.groups: list[_Group] = []
+        self.n_offers, self.n_spilt, n_words = self.n_panels, 0, 0
+        if len(lanes):
+            words = -(-lanes["n_codes"] // 32)
+            spilt = lanes["n_codes"] * (lanes["n_codes"] > _MOST_STAGED_CATEGORIES)
+            lanes["column"], lanes["counter"] = words.cumsum() - words, spilt.cumsum() - spilt
+            self.n_spilt, n_words = int(spilt.sum()), int(words.sum())
+            is_few = lanes["n_codes"] <= _FEW_CATEGORIES
+            for own in filter(len, (lanes[is_few], lanes[~is_few])):
+                most = int(own["n_codes"].max())
+                threads = 32 if most <= _FEW_CATEGORIES else 128 if most <= 512 else 512
+                room = min(most, _MOST_STAGED_CATEGORIES)
+                self.groups.append(_Group(upload_lanes(gpu, own), self.n_offers, threads, room))
+                self.n_offers += len(own)
+        empty = gpu.xp.empty
+        self.is_plain = trees.rules.is_plain and n_planes == 1
+        self.carries = empty((n_tasks * self.n_panels * (not self.is_plain), n_planes, PANEL, 2), np.int64)
+        self.spill = empty(n_tasks * self.n_spilt), empty(n_tasks * self.n_spilt, np.uint16)
+        self.fields = {
+            "offers": empty((n_tasks, self.n_offers, 8), np.int32),
+            "left_sums": empty((n_tasks, self.n_offers, n_planes, 2), np.int64),
+            "sets": empty((n_tasks, n_words), np.uint32),
+            "arrivals": gpu.xp.zeros(n_tasks, np.int32),
+            "n_cells": bins.n_sums,
+            "n_offers": self.n_offers,
+            "n_words": n_words,
+        }
 
 
 def scan(
     gpu: Launcher, trees: Trees, bins: Bins, histograms: Histograms, allowed: Array | None
 ) -> None:
-    level, rules, n_features = histograms.level, trees.rules, bins.cuts.n_features
-    n_nodes, n_trees = len(histograms.built) << level.subtracts, trees.n_trees
-    partitioned, order_offsets, n_ordered = _partitioned(gpu, trees, bins)
+    level, rules, n_trees = histograms.level, trees.rules, trees.n_trees
+    n_nodes = len(histograms.built) << level.subtracts
+    plan = trees.cache.get("scan")
+    if plan is None or plan.n_nodes < n_nodes:
+        plan = trees.cache["scan"] = _Plan(gpu, trees, bins, max(n_nodes, trees.widest_level))
     job = Struct(
         "scan",
         "Scan",
         built=histograms.built,
         derived=histograms.derived,
         parents=histograms.parents,
-        offsets=bins.offsets,
         allowed=allowed,
-        order_offsets=order_offsets,
-        order=trees.scratch("order", (n_nodes, n_trees, n_ordered), np.uint16),
-        scores=trees.scratch("scores", (n_nodes, n_trees, n_features), np.float64),
-        keys=trees.scratch("keys", (n_nodes, n_trees, n_features), np.int32),
-        n_cells=bins.cuts.n_cells,
-        n_ordered=n_ordered,
         first_slot=histograms.first,
+        **plan.fields,
     )
     levels = level_struct(level), level_struct(histograms.parent_level or level)
     args = trees_struct(trees), job, *levels
-    if n_ordered:
-        spill = trees.scratch("order weights", (n_nodes, n_trees, n_ordered), np.float64)
-        grid = n_nodes * len(partitioned), n_trees
-        gpu.launch(
-            "scan.order_categories", grid, THREADS, *args, partitioned, len(partitioned), spill
+    for group in plan.groups:
+        categories = Struct(
+            "categories",
+            "Categories",
+            lanes=group.lanes,
+            spill_keys=plan.spill[0],
+            spill_codes=plan.spill[1],
+            n_lanes=len(group.lanes),
+            first_offer=group.first_offer,
+            n_spilt=plan.n_spilt,
+            room=group.room,
         )
-    grid = n_nodes * -(-n_features // _WARPS), n_trees
-    if rules.is_plain and rules.n_planes == 1:
-        gpu.launch("scan.scan_features_plain", grid, 32 * _WARPS, *args)
+        grid, shared = (n_nodes * len(group.lanes), n_trees), 16 * rules.n_planes + 10 * group.room
+        gpu.launch("categories.scan_categories", grid, group.threads, *args, categories, shared=shared)
+    if not plan.n_panels:
+        return
+    shape, panels = ((n_nodes * plan.n_panels, n_trees), THREADS), (bins.panels, plan.n_panels)
+    if plan.is_plain:
+        gpu.launch("scan.scan_plain" + "_alpha" * bool(rules.reg_alpha), *shape, *args, *panels)
     else:
-        gpu.launch(
-            "scan.scan_features", grid, 32 * _WARPS, *args, shared=16 * _WARPS * rules.n_planes
-        )
-    gpu.launch("scan.pick_splits", (n_nodes, n_trees), 32, *args)
+        gpu.launch("scan.scan_thresholds", *shape, *args, *panels, plan.carries)

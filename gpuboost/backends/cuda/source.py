@@ -22,7 +22,8 @@ C_TYPES = {
     "u32": np.uint32, "i64": np.int64, "u64": np.uint64, "float": np.float32, "double": np.float64,
 }  # fmt: skip
 _ELEMENTS = C_TYPES | {
-    "int2": np.int32, "int4": np.int32, "Node": np.int32, "Sums": np.int64,
+    "int2": np.int32, "int4": np.int32, "Node": np.int32, "Lane": np.int32,
+    "Segment": np.int32, "Offer": np.int32, "Sums": np.int64,
     "float2": np.float32, "double2": np.float64,
 }  # fmt: skip
 _DECLARATION = re.compile(r"(?:const )?(\w+)(\*?) (?:__restrict__ )?(\w+)")

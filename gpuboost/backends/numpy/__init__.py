@@ -70,6 +70,12 @@ class NumpyBackend:
             return 2**63
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
+    def copy_into(self, target: np.ndarray, at: int, source: np.ndarray) -> None:
+        target[at : at + source.size] = source.reshape(-1)
+
+    def reserved_bytes(self) -> int | None:
+        return None
+
     def release(self) -> None:
         """NumPy keeps no pool."""
 
@@ -130,7 +136,11 @@ class NumpyBackend:
     settle = staticmethod(commit.settle)
     make_predictor = staticmethod(predict.Predictor)
     exact_sum = staticmethod(exact_sum.exact_sum)
+    find_limits = staticmethod(sample_rows.find_limits)
     sample_rows = staticmethod(sample_rows.sample_rows)
+    open_root = staticmethod(plant.open_root)
+    sum_root = staticmethod(plant.sum_root)
+    start_trees = staticmethod(choose_features.start_trees)
     plant = staticmethod(plant.plant)
     choose_features = staticmethod(choose_features.choose_features)
     route = staticmethod(route.route)

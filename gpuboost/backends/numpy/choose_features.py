@@ -1,9 +1,16 @@
-"""Narrows a tree's features down to each node's. Twin: kernels/choose_features.cu."""
+"""Draws each tree's features, and each node's. Twin: kernels/choose_features.cu."""
+
+from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.hashing import Stream, derive, uniform
 from gpuboost.backends.state import FEATURE, KEY, PARENT, ROLE, UNUSED, FeatureRules, Level, Trees
+
+
+def count_kept(size: Any, share: float) -> np.ndarray:
+    """The margin keeps 0.29 × 100 from rounding down to 28."""
+    return np.maximum(np.asarray(share * size + 1e-9).astype(np.intp), 1)
 
 
 def draw_features(
@@ -21,11 +28,21 @@ def draw_features(
             waits = -np.log(waits) / weights
     with np.errstate(over="ignore"):
         waits = np.where(pool, waits, np.inf).astype(np.float32)
-    # The margin keeps 0.29 × 100 from rounding down to 28.
-    n_kept = np.maximum((share * pool.sum(axis=1) + 1e-9).astype(np.intp), 1)
+    n_kept = count_kept(pool.sum(axis=1), share)
     longest = np.sort(waits, axis=1)[np.arange(len(pool)), n_kept - 1]
     kept = pool & (waits <= longest[:, None])
     return kept & (kept.cumsum(axis=1) <= n_kept[:, None])  # Equal waits could keep too many.
+
+
+def start_trees(
+    trees: Trees, seed: int, places: np.ndarray, share: float, weights: np.ndarray | None
+) -> None:
+    trees.keys[...] = derive(seed, *places.T)
+    places[:, 0] += 1
+    if share < 1 or weights is not None:
+        pool = np.broadcast_to(True if weights is None else weights > 0, trees.features.shape)
+        keys = derive(trees.keys, Stream.TREE_FEATURES)
+        trees.features[...] = draw_features(pool, keys, share, weights)
 
 
 def choose_features(trees: Trees, level: Level, rules: FeatureRules) -> np.ndarray:

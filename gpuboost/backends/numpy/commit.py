@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from gpuboost.backends.gain import child_weights, plain_score, score_at, sum_planes
+from gpuboost.backends.gain import child_weights, node_score, sum_planes
 from gpuboost.backends.hashing import derive
 from gpuboost.backends.state import (
     BUILT,
@@ -12,6 +12,11 @@ from gpuboost.backends.state import (
     FEATURE,
     KEY,
     LEFT,
+    BIN,
+    MISSING_LEFT,
+    NONE_MISSING,
+    RECORD_SPLITS,
+    Records,
     PARENT,
     RANK,
     RECORD_COVER,
@@ -40,10 +45,7 @@ def _drop_weak_splits(trees: Trees, level: Level) -> None:
     tree, node = np.nonzero(trees.nodes[:, level.first : level.stop, FEATURE] >= 0)
     node = node + level.first
     g, h = _real(trees, tree, trees.sums[tree, node])
-    if rules.is_plain:
-        own = plain_score(np, rules, g, h)[0]
-    else:
-        own = sum_planes(score_at(np, rules, g, h, trees.weights[tree, node].T))
+    own = node_score(np, rules, g, h, trees.weights[tree, node].T)
     trees.gain[tree, node] = gain = trees.gain[tree, node] - own
     weak = (gain <= np.maximum(trees.min_gain[tree], own * _ROUNDING)) | (gain < rules.gamma)
     trees.nodes[tree[weak], node[weak], FEATURE] = -1
@@ -72,6 +74,12 @@ def _rank_within_budget(trees: Trees, tree: int, level: Level) -> None:
     trees.tally[tree, 0] = len(order)
 
 
+def _directions(trees: Trees, splits: np.ndarray) -> np.ndarray:
+    assert trees.rules.monotone is not None
+    is_swapped = (trees.categorical[splits[:, FEATURE]] > 0) & (splits[:, BIN] > 0)
+    return trees.rules.monotone[splits[:, FEATURE]] * np.where(is_swapped, -1, 1)
+
+
 def commit(trees: Trees, level: Level, children: Level) -> None:
     rules, nodes = trees.rules, trees.nodes
     _drop_weak_splits(trees, level)
@@ -92,13 +100,15 @@ def commit(trees: Trees, level: Level, children: Level) -> None:
     right_sums = trees.sums[tree, node] - left_sums
     lefts, rights = _real(trees, tree, left_sums), _real(trees, tree, right_sums)
     lower, upper = trees.bounds[tree, node].T
-    direction = 0 if rules.monotone is None else rules.monotone[nodes[tree, node, FEATURE]]
+    direction = 0 if rules.monotone is None else _directions(trees, nodes[tree, node])
     *weights, _ = child_weights(np, rules, lefts, rights, (lower, upper), direction)
-    right_is_lighter = sum_planes(rights[1]) < sum_planes(lefts[1])
+    lead = sum_planes(lefts[1]) - sum_planes(rights[1])
+    unseen = np.flatnonzero(nodes[tree, node, MISSING_LEFT] == NONE_MISSING)
+    nodes[tree[unseen], node[unseen], MISSING_LEFT] = lead[unseen] >= 0
 
     both = tree[:, None], left[:, None] + _SIDES
     nodes[*both, PARENT] = node[:, None]
-    nodes[*both, ROLE] = np.where(right_is_lighter[:, None] == _SIDES, BUILT, DERIVED)
+    nodes[*both, ROLE] = np.where((lead[:, None] > 0) == _SIDES, BUILT, DERIVED)
     path_keys = nodes[tree, node, KEY, None].astype(np.uint32).astype(np.uint64)
     nodes[*both, KEY] = derive(path_keys, _SIDES).astype(np.int32)
     for side, sums in enumerate((left_sums, right_sums)):
@@ -110,22 +120,31 @@ def commit(trees: Trees, level: Level, children: Level) -> None:
             trees.bounds[tree, left + side] = np.array(limits).T
 
 
-def settle(trees: Trees, n_nodes: int, rate: float) -> np.ndarray:
+def settle(trees: Trees, n_nodes: int) -> Records:
     outputs, nodes = trees.rules.leaf_size, trees.nodes[:, :n_nodes]
-    tree = np.arange(trees.n_trees)[:, None]
+    each = np.arange(trees.n_trees)[:, None]
     leaf = np.tile(np.arange(n_nodes), (trees.n_trees, 1))
     while trees.rules.max_leaves:
-        parent = nodes[tree, leaf, PARENT]
-        cut_off = (parent >= 0) & (nodes[tree, parent, RANK] < 0)
+        parent = nodes[each, leaf, PARENT]
+        cut_off = (parent >= 0) & (nodes[each, parent, RANK] < 0)
         if not cut_off.any():
             break
         leaf = np.where(cut_off, parent, leaf)
-    hessians = trees.sums[:, :n_nodes, :outputs, 1] * trees.units[:, None, :outputs, 1]
-    records = np.empty((trees.n_trees, n_nodes, RECORD_VALUE + outputs))
-    records[..., :RECORD_RANK] = nodes[..., :RECORD_RANK]
-    records[..., RECORD_RANK] = nodes[..., RANK]
-    records[..., RECORD_GAIN] = trees.gain[:, :n_nodes]
-    records[..., RECORD_COVER] = sum_planes(hessians.transpose(2, 0, 1))
-    records[..., RECORD_THRESHOLD] = trees.threshold[:, :n_nodes]
-    records[..., RECORD_VALUE:] = rate * trees.weights[tree, leaf]
+    trees.values[:, :n_nodes] = trees.rate * trees.weights[each, leaf]
+
+    tree, node = at = np.nonzero((leaf == np.arange(n_nodes)) & (nodes[..., ROLE] != UNUSED))
+    kept = nodes[at]
+    parents = nodes[tree, kept[:, PARENT]]
+    number = np.where(node > 0, 2 * parents[:, RANK] + 1 + node - parents[:, LEFT], 0)
+    fields = np.empty((len(node), RECORD_VALUE + outputs))
+    fields[:, :RECORD_SPLITS] = kept[:, :RECORD_SPLITS]
+    fields[:, RECORD_SPLITS] = trees.tally[tree, 0]
+    fields[:, RECORD_RANK] = kept[:, RANK]
+    fields[:, RECORD_GAIN] = trees.gain[at]
+    fields[:, RECORD_COVER] = sum_planes(_real(trees, tree, trees.sums[at])[1])
+    fields[:, RECORD_THRESHOLD] = trees.threshold[at]
+    fields[:, RECORD_VALUE:] = trees.values[at]
+    records = trees.new_records(np, n_nodes)
+    records.nodes[tree, number] = fields
+    records.sets[tree, number] = trees.sets[at]
     return records

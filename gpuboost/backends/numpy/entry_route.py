@@ -43,7 +43,7 @@ def route(cpu: Backend, trees: Trees, entries: Entries, places: np.ndarray) -> N
 
 
 def add_leaves(
-    cpu: Backend, places: np.ndarray, records: np.ndarray, sources: np.ndarray, margin: np.ndarray
+    cpu: Backend, trees: Trees, places: np.ndarray, sources: np.ndarray, margin: np.ndarray
 ) -> None:
-    values, output = records[0, :, RECORD_VALUE:].T, sources[0, 0]
+    values, output = trees.values[0].T, sources[0, 0]
     margin[output : output + len(values)] += values.take(places, axis=1)

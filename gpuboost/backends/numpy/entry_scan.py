@@ -11,9 +11,10 @@ import numpy as np
 
 from gpuboost.backends.entries import Entries, Proposal
 from gpuboost.backends.gain import least_hessian, split_scores, sum_planes
+from gpuboost.backends.numpy.histogram import add_squares
 from gpuboost.backends.numpy.threads import for_each
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.state import FEATURE, ROLE, UNUSED, Cuts, Histograms, Level, Trees
+from gpuboost.backends.state import FEATURE, NONE_MISSING, ROLE, UNUSED, Cuts, Histograms, Level, Trees
 from gpuboost.backends.thresholds import midpoints
 
 _BLOCK_ENTRIES = 1 << 16  # Features with fewer entries are searched together.
@@ -39,7 +40,7 @@ class Grouped:
         nodes, rules = slice(level.first, level.stop), trees.rules
         sums = trees.sums[0, nodes] * trees.units[0]
         self.totals = np.ascontiguousarray(sums.view(np.complex128)[..., 0].T)
-        self.pairs = trees.scratch("fixed", trees.gradients.shape[:3], np.complex128)[0]
+        self.pairs = trees.fixed_point[0]
         # A little under twice, since the children's hessians are summed with their own rounding.
         heavy = self.totals.imag[: rules.leaf_size].sum(axis=0) >= 1.999 * least_hessian(rules)
         heavy &= trees.nodes[0, nodes, ROLE] != UNUSED
@@ -158,6 +159,10 @@ def sum_categories(cpu: Backend, grouped: Grouped, bins: Cuts, histograms: Histo
         built[slots[here], :, cells[here]] = sums[:, here].T
 
     for_each(fill, grouped.blocks(wanted))
+    if grouped.trees.rules.discounts_noise:
+        slots = grouped.slots.astype(np.intp) - histograms.first
+        here = (slots >= 0) & (slots < len(built))
+        add_squares(grouped.trees, 0, built, slots[here], grouped.pairs[:, here])
 
 
 def _proposed(
@@ -252,7 +257,8 @@ def _best_splits(
     low, high = segments.cells[after], segments.cells[after + ~is_last]
     high = np.where(is_last, grouped.entries.offsets[feature + 1], high)  # Whose floor is NaN.
     sums = np.where(left, running[:, after], present[:, after]).T
-    return segments.slot[segment], score[won], feature, left, low, high, sums
+    missing_left = np.where(has_missing[segment], left, NONE_MISSING)
+    return segments.slot[segment], score[won], feature, missing_left, low, high, sums
 
 
 def scan(
@@ -281,6 +287,6 @@ def scan(
     node = node[won]
     trees.nodes[0, node, :3] = np.column_stack([feature[won], np.zeros_like(won), left[won]])
     trees.gain[0, node] = score[won]
-    trees.threshold[0, node] = _thresholds(grouped.entries, low[won], high[won], left[won])
+    trees.threshold[0, node] = _thresholds(grouped.entries, low[won], high[won], left[won] == 1)
     pairs = np.stack([sums[won].real, sums[won].imag], axis=2)
     trees.left_sums[0, node] = pairs / trees.units[0]

@@ -16,7 +16,7 @@ _LONGEST_STRETCH = 1 << 19
 _FEW_ROWS = 10_000
 
 
-def select_columns(trees: Trees, bins: Cuts, features: np.ndarray | None, one_page: bool) -> None:
+def select_columns(trees: Trees, bins: Cuts, n_chosen: int | None, one_page: bool) -> None:
     """Nothing to prepare: columns are stored apart, and `trees.features` says which to read."""
 
 
@@ -61,8 +61,9 @@ def build_histograms(
     trees: Trees, bins: Cuts, page: Page, rows: np.ndarray, columns: None, histograms: Histograms
 ) -> None:
     codes, built = page.arrays[0], histograms.built.view(np.complex128)[..., 0]
-    fixed = trees.scratch("fixed", trees.gradients.shape[:3], np.complex128)
-    fixed = fixed[..., page.first_row : page.first_row + page.n_rows]
+    if not histograms.adds:
+        built.fill(0)
+    fixed = trees.fixed_point[..., page.first_row : page.first_row + page.n_rows]
     slots = _slots_of_nodes(trees, histograms)
     for tree in range(trees.n_trees):
         if histograms.level.depth or trees.is_sampled:
@@ -73,6 +74,16 @@ def build_histograms(
         if len(listing.slots):
             add = _add_few_rows if is_few else _add_many_rows
             add(built, tree, bins, codes, np.flatnonzero(trees.features[tree]), listing)
+            if trees.rules.discounts_noise:
+                add_squares(trees, tree, built[:, tree], listing.slots, listing.pairs)
+
+
+def add_squares(trees: Trees, tree: int, built: np.ndarray, slots: np.ndarray, pairs: np.ndarray) -> None:
+    """Add (g², 1) of each row that counts to the last cell of complex (slots, planes, cells)."""
+    for plane, own in enumerate(pairs[: trees.rules.leaf_size]):
+        unit = trees.square_units[tree, plane]
+        squares = np.bincount(slots, np.ceil(own.real * own.real / unit), len(built)) * unit
+        built[:, plane, -1] += squares + 1j * np.bincount(slots, own != 0, len(built))
 
 
 def _add_few_rows(
@@ -85,7 +96,7 @@ def _add_few_rows(
 ) -> None:
     """Calls cost more than cells here, so each takes several features."""
     cells, n_planes = built.reshape(-1), built.shape[2]
-    starts = (listing.slots.astype(np.intp) * built.shape[1] + tree) * (n_planes * bins.n_cells)
+    starts = (listing.slots.astype(np.intp) * built.shape[1] + tree) * (n_planes * bins.n_sums)
     groups = spans(len(features), _BLOCK_CELLS // len(starts))
     repeated = np.tile(listing.pairs, groups[0].stop)
     for group in groups:
@@ -96,7 +107,7 @@ def _add_few_rows(
         else:
             index += codes.take(chosen * codes.shape[1] + listing.rows)
         for plane, values in enumerate(repeated):
-            np.add.at(cells[plane * bins.n_cells :], index.reshape(-1), values[: index.size])
+            np.add.at(cells[plane * bins.n_sums :], index.reshape(-1), values[: index.size])
 
 
 def _add_many_rows(

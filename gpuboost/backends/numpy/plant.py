@@ -8,13 +8,14 @@ import numpy as np
 
 from gpuboost.backends.gain import leaf_weight
 from gpuboost.backends.numpy.threads import for_each, spans
-from gpuboost.backends.state import BUILT, Trees
+from gpuboost.backends.state import BUILT, Cuts, Trees
 
 if TYPE_CHECKING:
     from gpuboost.collective import Collective
 
-_TYPICAL_BITS = 24  # Of the largest value that is not an outlier.
+_TYPICAL_BITS = 22  # Of the largest value that is not an outlier.
 _SUM_BITS = 51  # Of the bound on Σ|value|; rounding each row up cannot double it.
+_SQUARE_BITS = 49  # The same for Σg², whose terms rounding may have made four times as large.
 _CEILINGS = np.ldexp(1.0, np.arange(256) - 126)  # Above every float32 of each biased exponent.
 
 
@@ -34,16 +35,23 @@ def _count_exponents(gradients: np.ndarray) -> np.ndarray:
     return counts.reshape(*gradients.shape[:2], 2, 256)
 
 
+def _bits_of_sum(terms: np.ndarray) -> np.ndarray:
+    """Add in the kernel's order, eight to a lane and then lanes pairwise; return the exponent."""
+    total = terms.reshape(*terms.shape[:-1], 32, 8).cumsum(axis=-1)[..., -1]
+    for half in (16, 8, 4, 2, 1):
+        total = total[..., :half] + total[..., half:]
+    return np.frexp(total[..., 0])[1]
+
+
 def _choose_units(trees: Trees, counts: np.ndarray) -> None:
     at_least = counts[..., ::-1].cumsum(axis=-1)[..., ::-1]
     nonzero = at_least[..., :1]
     outliers = np.minimum(np.maximum(64, nonzero // 1024), nonzero // 2)
     typical = np.maximum((at_least > outliers).sum(axis=-1) - 1, 0) - 126
-    # Added in the kernel's order: eight to a lane, then lanes pairwise.
-    bound = (counts * _CEILINGS).reshape(*counts.shape[:-1], 32, 8).cumsum(axis=-1)[..., -1]
-    for half in (16, 8, 4, 2, 1):
-        bound = bound[..., :half] + bound[..., half:]
-    bound = np.frexp(bound[..., 0])[1]
+    bound = _bits_of_sum(counts * _CEILINGS)
+    if trees.rules.discounts_noise:
+        square_bound = _bits_of_sum(counts[..., 0, :] * _CEILINGS**2)
+        trees.square_units[...] = np.ldexp(1.0, square_bound - _SQUARE_BITS)
     exponents = np.maximum(typical - _TYPICAL_BITS, bound - _SUM_BITS).clip(-126, 126)
     trees.units[...] = np.ldexp(1.0, exponents)
     # XGBoost's least gain of 1e-6 suits gradients near 1. Once g²/h is under 2^-10, it follows.
@@ -71,7 +79,9 @@ def plant(trees: Trees, collective: Collective) -> None:
         trees.gradients[...] = 0  # The fit is about to fail; NaN would only add warnings.
 
     # (g, h) as one complex number in real units: one call adds both, and sums stay exact.
-    fixed = trees.scratch("fixed", trees.gradients.shape[:3], np.complex128)
+    if trees.fixed_point is None:
+        trees.fixed_point = np.empty(trees.gradients.shape[:3], np.complex128)
+    fixed = trees.fixed_point
     blocks = spans(fixed.shape[2], max((1 << 15) // (fixed.shape[0] * fixed.shape[1]), 1024))
 
     def fix(rows: slice) -> None:
@@ -80,12 +90,23 @@ def plant(trees: Trees, collective: Collective) -> None:
         np.multiply(whole[..., 1], trees.units[..., 1:], out=fixed.imag[..., rows])
 
     for_each(fix, blocks)
-    sums = (fixed.sum(axis=2)[..., None].view(np.float64) / trees.units).astype(np.int64)
-    collective.sum(sums)
-
-    g, h = np.moveaxis((sums * trees.units)[:, : trees.rules.leaf_size], -1, 0)
     trees.nodes[:, 0] = -1, 0, 0, -1, -1, -1, BUILT, 0
-    trees.sums[:, 0] = sums
+    trees.tally[...] = 0
+
+
+def _open(trees: Trees, sums: np.ndarray) -> None:
+    """`sums` is (n_trees, n_planes, 2) in real units."""
+    trees.sums[:, 0] = sums / trees.units
+    g, h = np.moveaxis((trees.sums[:, 0] * trees.units)[:, : trees.rules.leaf_size], -1, 0)
     trees.weights[:, 0] = leaf_weight(np, trees.rules, g, h)
     trees.bounds[:, 0] = -np.inf, np.inf
-    trees.tally[...] = 0
+
+
+def open_root(trees: Trees, bins: Cuts, built: np.ndarray) -> None:
+    features = trees.features.argmax(axis=1).tolist()  # Any of a tree's features has every row.
+    cells = (slice(*bins.offsets[feature : feature + 2]) for feature in features)
+    _open(trees, np.array([own[:, at].sum(axis=1) for own, at in zip(built[0], cells, strict=True)]))
+
+
+def sum_root(trees: Trees) -> None:
+    _open(trees, trees.fixed_point.sum(axis=2)[..., None].view(np.float64))

@@ -10,6 +10,7 @@ from gpuboost.backends.state import (
     MISSING_LEFT,
     RECORD_VALUE,
     Cuts,
+    Histograms,
     Level,
     Page,
     Trees,
@@ -66,9 +67,9 @@ def _row_blocks(trees: Trees, page: Page) -> list[slice]:
 
 
 def route(
-    trees: Trees, bins: Cuts, page: Page, rows: np.ndarray, parents: Level, level: Level
+    trees: Trees, bins: Cuts, page: Page, rows: np.ndarray, parents: Level, histograms: Histograms
 ) -> None:
-    stepper = _Stepper(trees, bins, page, level.first)
+    stepper = _Stepper(trees, bins, page, histograms.level.first)
 
     def move(block: slice) -> None:
         rows[:, block] = stepper.step(rows[:, block], np.arange(block.start, block.stop))
@@ -81,12 +82,12 @@ def add_leaves(
     bins: Cuts,
     page: Page,
     rows: np.ndarray | None,
-    records: np.ndarray,
+    n_nodes: int,
     sources: np.ndarray,
     margin: np.ndarray,
 ) -> None:
-    stepper = _Stepper(trees, bins, page, records.shape[1])
-    values = records[..., RECORD_VALUE:].transpose(2, 1, 0).reshape(trees.rules.leaf_size, -1)
+    stepper = _Stepper(trees, bins, page, n_nodes)
+    values = trees.values[:, :n_nodes].transpose(2, 1, 0).reshape(trees.rules.leaf_size, -1)
     roots = np.arange(trees.n_trees)[:, None]
     margin = margin[:, page.first_row : page.first_row + page.n_rows]
 

@@ -6,13 +6,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from gpuboost.backends.gain import leaf_weight, least_hessian, split_scores, sum_planes
+from gpuboost.backends.gain import least_hessian, node_score, split_scores, sum_planes
+from gpuboost.backends.numpy import categories
 from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.state import (
     BIN,
     DERIVED,
     FEATURE,
     MISSING_LEFT,
+    NONE_MISSING,
     PARENT,
     ROLE,
     UNUSED,
@@ -64,22 +66,8 @@ class _Search:
         self.split = np.full((3, len(node)), -1)  # Feature, bin, missing left.
         self.left = np.zeros(self.total.shape[:2], np.complex128)
 
-    def offer(
-        self,
-        left: np.ndarray,
-        feature: np.ndarray,
-        code: np.ndarray,
-        missing_left: np.ndarray | int,
-        barred: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Score candidates listed in tie order. Return the nodes that took one, and which."""
-        rules = self.trees.rules
-        direction = None if rules.monotone is None else rules.monotone[feature]
-        sums = np.ascontiguousarray(left.real), np.ascontiguousarray(left.imag)
-        total = self.total.real, self.total.imag
-        scores = split_scores(np, rules, sums, total, self.bounds, direction)
-        if barred is not None:
-            scores[:, barred] = -np.inf
+    def _take_best(self, scores: np.ndarray, feature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`scores` lists candidates in tie order. Return the nodes that took one, and which."""
         if self.allowed is not None:
             np.copyto(scores, -np.inf, where=self.allowed.take(feature, axis=1) == 0)
         best = scores.argmax(axis=1)
@@ -88,11 +76,21 @@ class _Search:
             (top > self.score) | ((top == self.score) & (feature[best] < self.split[FEATURE]))
         )
         best = best[won]
-        self.score[won], self.left[:, won] = top[won], left[:, won, best]
-        self.split[FEATURE, won], self.split[BIN, won] = feature[best], code[best]
-        self.split[MISSING_LEFT, won] = (
-            missing_left if isinstance(missing_left, int) else missing_left[best]
-        )
+        self.score[won], self.split[FEATURE, won] = top[won], feature[best]
+        return won, best
+
+    def _offer(
+        self, left: np.ndarray, feature: np.ndarray, code: np.ndarray, barred: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        rules = self.trees.rules
+        direction = None if rules.monotone is None else rules.monotone[feature]
+        sums = np.ascontiguousarray(left.real), np.ascontiguousarray(left.imag)
+        total = self.total.real, self.total.imag
+        scores = split_scores(np, rules, sums, total, self.bounds, direction)
+        if barred is not None:
+            scores[:, barred] = -np.inf
+        won, best = self._take_best(scores, feature)
+        self.left[:, won], self.split[BIN, won] = left[:, won, best], code[best]
         return won, best
 
     def try_thresholds(self, cells: np.ndarray, numeric: _NumericCells) -> None:
@@ -105,52 +103,64 @@ class _Search:
         cells[..., 0] = 0
         cells[..., numeric.starts[1:]] = missing[..., :-1] - self.total
         present = np.cumsum(cells, axis=2, out=cells)
-        self.offer(present, numeric.feature, numeric.code, 0, numeric.starts)
-        has_missing = missing.any(axis=(0, 1))
-        if not has_missing.any():
+        won, best = self._offer(present, numeric.feature, numeric.code, numeric.starts)
+        self.split[MISSING_LEFT, won] = NONE_MISSING
+        if not missing.any():
             return
+        misses = missing.any(axis=0)
+        self.split[MISSING_LEFT, won[misses[won, numeric.starts.searchsorted(best) - 1]]] = 0
+        has_missing = misses.any(axis=0)
         # Where one node misses nothing, these tie with the splits above and lose.
         order = numeric.descending[np.repeat(has_missing, numeric.sizes)]
         left = present.take(order, axis=2)
         left += np.repeat(missing[..., has_missing], numeric.sizes[has_missing], axis=2)
-        self.offer(left, numeric.feature[order], numeric.code[order], 1)
+        won, _ = self._offer(left, numeric.feature[order], numeric.code[order])
+        self.split[MISSING_LEFT, won] = 1
 
-    def try_categories(self, cells: np.ndarray, feature: int) -> None:
-        """`cells` are one feature's: missing, its categories, unknown."""
-        rules, categories = self.trees.rules, cells[..., 1:-1]
-        n_categories = categories.shape[2]
-        one_hot = n_categories < rules.max_cat_to_onehot
-        if one_hot:
-            rest = self.total - categories
-            left = np.stack([rest, rest - cells[..., :1]], axis=3).reshape(*rest.shape[:2], -1)
-            missing_left = np.tile([1, 0], n_categories)
-        else:
-            order = np.argsort(self._category_keys(categories), axis=1, kind="stable")
-            steps = min(n_categories, rules.max_cat_threshold) - 1
-            first = categories[:, self.each[:, None], order[:, :steps]].cumsum(axis=2)
-            last = categories[:, self.each[:, None], order[:, ::-1][:, :steps]].cumsum(axis=2)
-            left = np.concatenate([self.total - first, last + cells[..., -1:]], axis=2)
-            missing_left = np.repeat([1, 0], steps)
-        if not len(missing_left):
-            return
-        same = np.zeros_like(missing_left)
-        won, best = self.offer(left, same + feature, same, missing_left)
-        right = np.zeros((len(won), 32 * self.trees.sets.shape[2]), bool)
-        if one_hot:
-            right[np.arange(len(won)), best // 2] = True
-        else:
-            n_right = np.where(best < steps, best + 1, n_categories - (best - steps + 1))
-            np.put_along_axis(right, order[won], np.arange(n_categories) < n_right[:, None], axis=1)
-        words = np.packbits(right, axis=1, bitorder="little").view(np.uint32)
-        self.trees.sets[self.tree[won], self.node[won]] = words
+    def try_categories(self, cells: np.ndarray, groups: list[categories.Group]) -> None:
+        trees, rules, at = self.trees, self.trees.rules, (self.tree, self.node)
+        weights, total = trees.weights[at].T, self.total[: rules.leaf_size, :, 0]
+        nodes = categories.Nodes(
+            rules,
+            total=self.total[..., None],
+            squares=cells[..., -1:, None],
+            weights=weights[..., None, None],
+            bounds=(self.bounds[0][..., None], self.bounds[1][..., None]),
+            own_score=node_score(np, rules, total.real, total.imag, weights)[:, None],
+        )
+        for group in groups:
+            own = cells.take(group.cells, axis=2)
+            if group.is_padding is not None:
+                own[:, :, group.is_padding] = 0
+            if group.is_ordered:
+                assert rules.monotone is not None
+                found = categories.split_in_order(nodes, own, rules.monotone[group.features])
+            elif rules.discounts_noise:
+                found = categories.split_less_noise(nodes, own)
+            else:
+                found = categories.split_as_xgboost(nodes, own)
+            self._take_set(group, own, *found)
 
-    def _category_keys(self, categories: np.ndarray) -> np.ndarray:
-        rules = self.trees.rules
-        sums = categories[: rules.leaf_size]
-        weights = leaf_weight(np, rules, sums.real, sums.imag)
-        if rules.leaf_size == 1:
-            return weights[0]
-        return sum_planes(weights * self.trees.weights[self.tree, self.node].T[..., None])
+    def _take_set(self, group: categories.Group, cells: np.ndarray, scores: np.ndarray, right: np.ndarray) -> None:
+        trees, rules = self.trees, self.trees.rules
+        won, best = self._take_best(scores, group.features)
+        cells, right, total = cells[:, won, best], right[won, best], self.total[:, won, 0]
+        has_rows = cells.any(axis=0)
+        if rules.discounts_noise or group.is_ordered:
+            # The heavier side goes left, where the categories go that are not listed.
+            lead = (total - 2 * (cells * right).sum(axis=2)).imag[: rules.leaf_size]
+            swaps = sum_planes(lead) < 0
+            right[swaps, :-1] ^= True
+            right &= has_rows | group.is_ordered
+            self.split[BIN, won] = swaps & group.is_ordered
+        else:
+            self.split[BIN, won] = 0
+        self.left[:, won] = total - (cells * right).sum(axis=2)
+        self.split[MISSING_LEFT, won] = np.where(has_rows[:, 0], ~right[:, 0], NONE_MISSING)
+        bits = np.zeros((len(won), 32 * trees.sets.shape[2]), bool)
+        bits[:, : right.shape[1] - 1] = right[:, 1:]
+        words = np.packbits(bits, axis=1, bitorder="little").view(np.uint32)
+        trees.sets[self.tree[won], self.node[won]] = words
 
     def store(self) -> None:
         trees, at = self.trees, (self.tree, self.node)
@@ -212,8 +222,10 @@ def scan(trees: Trees, bins: Cuts, histograms: Histograms, allowed: np.ndarray |
         if allowed is not None:
             own = allowed[tree, node - level.first]
         search = _Search(trees, tree, node, own)
-        for feature in np.flatnonzero(features & bins.categorical).tolist():
-            search.try_categories(cells[..., slice(*bins.offsets[feature : feature + 2])], feature)
+        if bins.set_words:
+            rules = trees.rules
+            directions = b"" if rules.monotone is None else rules.monotone.tobytes()
+            search.try_categories(cells, categories.groups_of(bins, features.tobytes(), directions, rules.discounts_noise))
         numeric = _numeric_cells(bins, features.tobytes())
         if len(numeric.starts):
             search.try_thresholds(cells, numeric)
