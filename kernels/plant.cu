@@ -4,7 +4,7 @@
 //   counts  i64 [n_trees, n_planes, 2, 256]   nonzero values by biased exponent; zero between trees
 #include "gain.cuh"
 
-#define TYPICAL_BITS 22
+#define TYPICAL_BITS 24
 #define SUM_BITS 51
 #define SQUARE_BITS 49
 

@@ -6,6 +6,7 @@
 #include "state.cuh"
 
 #define THREADS 512
+#define MOST_BLOCKS (__CUDA_ARCH__ == 750 ? 2 : 3)  // On a multiprocessor.
 
 struct Moves {
   void* ids;          // [n_trees, n_rows] of `id_bytes`; not read at the root
@@ -216,7 +217,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) route_rows(
   route_block<false, 4>(trees, codes, listing, moves, parents, level);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3) route_many_rows(
+extern "C" __global__ void __launch_bounds__(THREADS, MOST_BLOCKS) route_many_rows(
     Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level) {
   route_block<true, 8>(trees, codes, listing, moves, parents, level);
 }
@@ -282,7 +283,7 @@ extern "C" __global__ void add_leaves(Trees trees, Codes codes, Leaves leaves) {
 }
 
 // For plain rules, one output a leaf, and a tree that fits shared memory at 16 bytes a node.
-extern "C" __global__ void __launch_bounds__(THREADS, 3) add_plain_leaves(Trees trees, Codes codes, Leaves leaves) {
+extern "C" __global__ void __launch_bounds__(THREADS, MOST_BLOCKS) add_plain_leaves(Trees trees, Codes codes, Leaves leaves) {
   const int ROWS = 4;
   extern __shared__ Rule tree_rules[];
   Rule* rules = tree_rules;

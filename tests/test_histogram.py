@@ -25,12 +25,12 @@ def plant(backend, pairs, n_features=1):
     return trees, backend.to_host(trees.units)[0, 0]
 
 
-def cells_by_feature(data, built, units):
+def cells_by_feature(backend, bins, built, units):
     """Return one histogram in units, in the order of the cuts."""
-    cells = data.backend.to_host(built)[0, 0, 0]
-    if not data.backend.is_gpu:
+    cells = backend.to_host(built)[0, 0, 0]
+    if not backend.is_gpu:
         return cells / units
-    lanes = np.sort(data.bins.layout.lanes, order="feature")
+    lanes = np.sort(bins.layout.lanes, order="feature")
     return np.concatenate([cells[cell::step][:n_codes] for cell, step, n_codes, *_ in lanes])
 
 
@@ -41,7 +41,7 @@ def test_histograms_are_exact(backend, n_bins):
     x = rng.integers(n_bins, size=(n_rows, n_features)).astype(np.float32)
     x[rng.random(x.shape) < 0.1] = np.nan
     pairs = rng.uniform([-1, 0], 1, (n_rows, 2)).astype(np.float32)
-    pairs[:20] *= 1e6  # Beyond 32 bits.
+    pairs[:20] *= 1e5  # Beyond 32 bits.
     pairs[20:40, 1] = 1e-30
     trees, units = plant(backend, pairs, n_features)
     whole = np.array(
@@ -69,14 +69,14 @@ def test_histograms_are_exact(backend, n_bins):
 
     expected = np.zeros((cuts.n_cells, 2), np.int64)
     np.add.at(expected, np.nan_to_num(x + 1).astype(int) + cuts.offsets[:-1], whole[:, None])
-    np.testing.assert_array_equal(cells_by_feature(data, built, units), expected)
+    np.testing.assert_array_equal(cells_by_feature(backend, data.bins, built, units), expected)
     backend.open_root(trees, data.bins, built)
     np.testing.assert_array_equal(backend.to_host(trees.sums)[0, 0, 0], whole.sum(axis=0))
 
 
 @pytest.mark.parametrize(
     ("outliers", "unit"),
-    [([], 2**-21), ([2**20] * 64, 2**-21), ([2**20] * 65, 2**-1), ([2**40], 2**-9)],
+    [([], 2**-23), ([2**20] * 64, 2**-23), ([2**20] * 65, 2**-3), ([2**40], 2**-9)],
     ids=["none", "ignored", "too many to ignore", "bounded by the sum"],
 )
 def test_units_follow_typical_values(backend, outliers, unit):

@@ -7,7 +7,7 @@ import gpuboost as gb
 from gpuboost.backends.state import Histograms, Level, Page
 from gpuboost.data.cuts import cuts_from_thresholds
 from tests.conftest import IS_EMULATED
-from tests.test_histogram import plant
+from tests.test_histogram import cells_by_feature, plant
 
 N_ROWS, N_FEATURES = 40_000_000, 128
 
@@ -25,14 +25,19 @@ def test_the_last_rows_of_a_page_of_5_billion_cells(cuda):
 
     trees, units = plant(cuda, np.ones((50, 2)), N_FEATURES)
     level, rows = Level(1, 1, 2, subtracts=True), cuda.track_rows(trees, Page(0, 50, ()), 3, True)
-    listing = rows.listing(trees, level).fields
+    listing = rows.listing.fields
     listing["rows"][0] = xp.arange(at, N_ROWS)
-    listing["pairs"][...], listing["ends"][0, 1] = 1, 50
-    built = xp.zeros((1, 1, 1, cuts.n_cells, 2), np.int64)
+    listing["segments"][:4] = cuda.to_device(np.array([50 + 512, 0, 0, 50], np.int32))
+    trees.cache.clear()
+    trees.gradients = xp.zeros((1, 1, N_ROWS, 2), np.float32)
+    trees.gradients[0, 0, at:] = 1
+    built = xp.zeros((1, 1, 1, bins.n_sums, 2), np.int64)
     columns = cuda.select_columns(trees, bins, None, True)
     cuda.build_histograms(trees, bins, page, rows, columns, Histograms(level, 0, built))
     counts = np.bincount((x.astype(int) + 1 + cuts.offsets[:-1]).ravel(), minlength=cuts.n_cells)
-    np.testing.assert_array_equal(built.get()[0, 0, 0, :, 1] * units[1], counts)
+    np.testing.assert_array_equal(
+        cells_by_feature(cuda, bins, built, units)[:, 1] * units[1], counts
+    )
 
 
 def test_300_000_columns():

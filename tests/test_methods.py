@@ -71,6 +71,8 @@ def reference_tree(x, g, h, depth, reg_lambda, reg_gamma):
     if best is None:
         return -g.sum() / (h.sum() + reg_lambda)
     sides = best[4], ~best[4]
+    if not np.isnan(x[:, best[0]]).any():  # What the node never saw joins the heavier child.
+        best = *best[:2], h[sides[0]].sum() >= h[sides[1]].sum(), *best[3:]
     below = [reference_tree(x[s], g[s], h[s], depth - 1, reg_lambda, reg_gamma) for s in sides]
     return *best[:4], *below
 

@@ -80,7 +80,9 @@ def test_more_than_256_bins(xgboost):
 
 
 @pytest.mark.parametrize(
-    "params", [{}, {"max_cat_to_onehot": 100}, {"max_cat_threshold": 5}], ids=str
+    "params",
+    [{"max_cat_to_onehot": 4}, {"max_cat_to_onehot": 100}, {"max_cat_threshold": 5}],
+    ids=str,
 )
 @pytest.mark.parametrize("missing", [0, 0.1])
 def test_categories(xgboost, params, missing):
@@ -95,7 +97,10 @@ def test_categories(xgboost, params, missing):
         ({}, {}),
         ({"multi_strategy": "multi_output_tree", "min_child_weight": 20}, {}),
         # Categories sort along the parent's weight, which is rounding noise around the mean.
-        ({"multi_strategy": "multi_output_tree", "base_score": -3}, CATEGORIES),
+        (
+            {"multi_strategy": "multi_output_tree", "base_score": -3, "max_cat_to_onehot": 4},
+            CATEGORIES,
+        ),
         ({"multi_strategy": "multi_output_tree", "monotone_constraints": (1, -1)}, {}),
     ],
     ids=str,

@@ -18,7 +18,7 @@ from gpuboost.data.table import DenseTable
 from gpuboost.growth.grower import new_trees
 from gpuboost.growth.sketch import Sketch
 
-RULES = Rules(1, 0, 0, 1, 0, 0, 0, False, 4, 64, 1, None)
+RULES = Rules(1, 0, 0, 1, 0, 0, 0, False, 4, 64, False, 1, None)
 
 
 @st.composite

@@ -133,6 +133,9 @@ class MemoryPool:
     def used_bytes(self):
         return state.used_bytes
 
+    def total_bytes(self):
+        return self.used_bytes() + self.free_bytes()
+
     def get_limit(self):
         return state.pool_limit
 

@@ -15,7 +15,7 @@ _WINDOW_BYTES = 72 << 10  # Holds a panel of features with 1,024 bins.
 # Routing from rows costs a sector of each, which is little beside the histograms of a wider table.
 _WIDEST_WITH_COLUMNS = 128
 FOOTPRINT = Footprint(
-    is_host=False, row_in_tree=1, listed_row=12, entry_in_plane=16, feature=1024, fixed=112 << 10
+    is_host=False, row_in_tree=1, listed_row=12, entry_in_plane=16, feature=1024, fixed=72 << 10
 )
 
 

@@ -13,7 +13,7 @@ from gpuboost.backends.state import BUILT, Cuts, Trees
 if TYPE_CHECKING:
     from gpuboost.collective import Collective
 
-_TYPICAL_BITS = 22  # Of the largest value that is not an outlier.
+_TYPICAL_BITS = 24  # Of the largest value that is not an outlier.
 _SUM_BITS = 51  # Of the bound on Σ|value|; rounding each row up cannot double it.
 _SQUARE_BITS = 49  # The same for Σg², whose terms rounding may have made four times as large.
 _CEILINGS = np.ldexp(1.0, np.arange(256) - 126)  # Above every float32 of each biased exponent.
@@ -105,7 +105,9 @@ def _open(trees: Trees, sums: np.ndarray) -> None:
 def open_root(trees: Trees, bins: Cuts, built: np.ndarray) -> None:
     features = trees.features.argmax(axis=1).tolist()  # Any of a tree's features has every row.
     cells = (slice(*bins.offsets[feature : feature + 2]) for feature in features)
-    _open(trees, np.array([own[:, at].sum(axis=1) for own, at in zip(built[0], cells, strict=True)]))
+    _open(
+        trees, np.array([own[:, at].sum(axis=1) for own, at in zip(built[0], cells, strict=True)])
+    )
 
 
 def sum_root(trees: Trees) -> None:
