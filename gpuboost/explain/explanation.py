@@ -51,10 +51,11 @@ def category_names(schema: Schema, feature: int, codes: np.ndarray) -> np.ndarra
     """Return an object array of what the codes stand for; "missing" for NaN."""
     known = schema.categories.get(feature, ())
     distinct, which = np.unique(codes, return_inverse=True)
+    special = {len(known): "new category"} if len(known) else {}
     names = [
         "missing"
         if np.isnan(code)
-        else str(known[int(code)] if 0 <= code < len(known) else f"{code:g}")
+        else str(known[int(code)] if 0 <= code < len(known) else special.get(code, f"{code:g}"))
         for code in distinct
     ]
     return np.array(names, object)[which]

@@ -14,7 +14,7 @@ from gpuboost.explain.report.evidence import Evidence, draw_rows, estimates
 from gpuboost.explain.report.markup import Html, bar, card, join, name, note, picture, table
 
 _N_CURVES = 6
-_N_POINTS = 20
+_N_POINTS = 12
 _MOST_CATEGORIES = 40
 _ROWS = 30, 400
 _WORK = 5e5  # Rows times trees, for each value tried.
@@ -78,6 +78,14 @@ def effect_cards(evidence: Evidence) -> list[Html]:
     ]
 
 
+def _grid(values: np.ndarray) -> np.ndarray:
+    """Return values spread over the rows, and over the distinct values in case most rows share one."""
+    shares = np.linspace(0.01, 0.99, _N_POINTS)
+    return np.union1d(
+        *(np.quantile(v, shares, method="nearest") for v in (values, np.unique(values)))
+    )
+
+
 def _curve(dependence: _Dependence, at: int) -> Html:
     evidence = dependence.evidence
     feature, title, values = (
@@ -85,8 +93,7 @@ def _curve(dependence: _Dependence, at: int) -> Html:
         evidence.feature_names[at],
         evidence.values[:, at],
     )
-    present = values[np.isfinite(values)]
-    grid = np.unique(np.quantile(present, np.linspace(0.01, 0.99, _N_POINTS), method="nearest"))
+    grid = _grid(values[np.isfinite(values)])
     has_missing = bool(np.isnan(values).any())
     means = dependence.means(feature, np.append(grid, [np.nan] * has_missing))
     is_date = evidence.sample.schema.times.get(feature) == "datetime"
