@@ -18,6 +18,8 @@ from gpuboost.data.reading import read_like, read_table
 from gpuboost.data.table import read_whole
 from tests.support import assert_same_trees, fit
 
+pytestmark = pytest.mark.filterwarnings("ignore::gpuboost.data.checks.BlankColumnWarning")
+
 NAN = np.nan
 NOON = dt.datetime(2024, 3, 1, 12, 0, 0, 250_000)
 DAY = 1_709_251_200  # 2024-03-01 in Unix seconds.
@@ -225,13 +227,14 @@ def test_a_model_that_knows_only_codes_refuses_plain_text():
 
 
 @pytest.mark.parametrize("n_rows", [1, 20])
-def test_unseen_and_null_categories_follow_the_missing_branch(n_rows):
+def test_a_new_category_joins_most_rows_and_a_null_the_missing_ones(n_rows):
     kind = pd.CategoricalDtype(["unused", "a", "b"])
-    model = exact(pd.DataFrame({"k": pd.Series(["a", "b", None], dtype=kind)}), [0.0, 10, 20])
-    for value in ("new", None, NAN, pd.NA):
+    known = pd.Series(["a", "b", "b", "b", None], dtype=kind)
+    model = exact(pd.DataFrame({"k": known}), [0.0, 10, 10, 10, 20])
+    for value, expected in [("new", 10), (None, 20), (NAN, 20), (pd.NA, 20)]:
         for dtype in (object, "category", "string"):
             frame = pd.DataFrame({"k": pd.Series([value] * n_rows, dtype=dtype)})
-            np.testing.assert_allclose(predictions(model, frame), 20, atol=1e-5)
+            np.testing.assert_allclose(predictions(model, frame), expected, atol=1e-5)
 
 
 def test_a_category_column_that_is_all_null_trains(device):
@@ -305,10 +308,11 @@ def test_binned_data_is_recoded_too():
 
 
 def test_evaluation_treats_unseen_categories_as_prediction_does():
-    model = exact(pd.DataFrame({"k": ["a", "b", None] * 2}), [0.0, 10, 20] * 2)
-    for value in ("new", None):
-        score = model.eval(gb.DMatrix(pd.DataFrame({"k": [value]}), [20.0]))
-        assert float(score.rpartition(":")[2]) == pytest.approx(0, abs=1e-5)
+    train = gb.DMatrix({"k": ["a", "b", "b", "b", None]}, [0.0, 10, 10, 10, 20])
+    model = gb.train({"eta": 1, "lambda": 0}, train, 1)
+    later, y = {"k": ["new", None]}, [10.0, 20]
+    for data in (gb.DMatrix(later, y), gb.QuantileDMatrix(later, y, ref=train)):
+        assert model.score(data) == pytest.approx({"rmse": 0}, abs=1e-5)
 
 
 def test_continued_training_learns_new_categories():

@@ -70,5 +70,7 @@ class CategoryIndex:
             if text in self._missing:
                 return np.nan
             value = _number_of(text)
+        elif value != value:
+            return np.nan
         code = (self.by_number if self.is_text else self.codes).get(value)
         return self.new if code is None else code

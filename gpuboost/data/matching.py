@@ -268,14 +268,8 @@ class _Pair:
         index = schema.index_of(self.feature)
         if index.is_text and not is_text and values:
             self._require_spellings(known)
-        codes = [*index.find(values), index.new]  # Bins made with `ref` hold a code for new ones.
-        return _of_codes(
-            [self._unseen if code == index.new else code for code in codes], np.float32
-        )
-
-    @property
-    def _unseen(self) -> float:
-        return len(self.schema.categories[self.feature])
+        # Bins that were made with `ref` hold the code for a new category too.
+        return _of_codes([*index.find(values), index.new], np.float32)
 
     def _parsed(self, texts: list[str], markers: list[float]) -> list[Any]:
         """Return the numbers or seconds that text spells. Long whole numbers stay exact."""
@@ -317,7 +311,7 @@ class _Pair:
         if not self.own.from_frame and validate:
             self._refuse_codes(np.setdiff1d(np.arange(len(known)), keys), remedy)
         results = np.append(np.array(list(codes.values()))[firsts], np.nan)
-        return Recoding(keys, results.astype(np.float32), self._unseen)
+        return Recoding(keys, results.astype(np.float32), index.new)
 
     def _refuse_codes(self, codes: np.ndarray, remedy: str) -> None:
         """Refuse an array with one of these codes, which are no category's value."""

@@ -146,10 +146,6 @@ class SparseTable:
             )
 
 
-def rows_of_entries(backend: Backend, indptr: Array, n_entries: int) -> Array:
-    return backend.row_ids(indptr, n_entries)
-
-
 def is_sparse(data: Any) -> bool:
     return hasattr(type(data), "tocsr")
 
