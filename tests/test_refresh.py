@@ -1,6 +1,7 @@
 """process_type="update"."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -66,6 +67,17 @@ def test_a_refreshed_model_stays_monotone_and_explains_itself():
     assert (np.diff(steps, axis=0) >= 0).all()
     contributions = again.predict(gb.DMatrix(X), pred_contribs=True)
     assert_allclose(contributions.sum(axis=1), again.inplace_predict(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("common", [0, 3])
+def test_refreshing_keeps_an_ordered_category_monotone(common):
+    codes = np.append(np.arange(80) % 4, [common] * 80)
+    frame = pd.DataFrame({"size": pd.Categorical.from_codes(codes, list("SMLX"), ordered=True)})
+    booster = fit(frame, codes * 5, {"monotone_constraints": [1]})
+    again = gb.train(REFRESH, gb.DMatrix(frame, codes * 5), 3, xgb_model=booster)
+    assert_allclose(again.inplace_predict(frame), booster.inplace_predict(frame), atol=1e-6)
+    again = gb.train(REFRESH, gb.DMatrix(frame, codes % 3), 3, xgb_model=booster)
+    assert (np.diff(again.inplace_predict(frame[:4])) >= 0).all()
 
 
 def test_revision_takes_evaluation_sets_and_a_custom_objective():

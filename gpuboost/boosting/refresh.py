@@ -132,7 +132,8 @@ def _within_bounds(trees: Forest, weight: np.ndarray, directions: np.ndarray) ->
     lower = np.full(weight.shape, -np.inf)
     upper = np.full(weight.shape, np.inf)
     for splits, lefts in _split_levels(trees):
-        direction = directions[trees.feature[splits], None]
+        # An ordered category's split may send its lower values right.
+        direction = (directions[trees.feature[splits]] * (1 - 2 * trees.lists(splits, 0)))[:, None]
         pair = weight[[lefts, lefts + 1]].clip(lower[splits], upper[splits])
         middle = pair.mean(axis=0)
         for children, side in ((lefts, -direction), (lefts + 1, direction)):

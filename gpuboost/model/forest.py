@@ -120,7 +120,7 @@ class Forest:
         return nodes[self.feature[nodes] == feature]
 
     def lists(self, nodes: np.ndarray, code: int) -> np.ndarray:
-        """Return whether each of these categorical splits sends a code right."""
+        """Return whether each of these nodes is a categorical split that sends a code right."""
         word = self.set_offsets[nodes] + code // 32
         is_listed = word < self.set_offsets[nodes + 1]
         is_listed[is_listed] = self.set_words[word[is_listed]] >> np.uint32(code % 32) & 1

@@ -10,11 +10,6 @@ from gpuboost.params.reading import (
 )
 from gpuboost.params.table import PARAMETERS, Params
 
-
-def refuse_idle_params(params: Params, has_custom_objective: bool = False) -> None:
-    """Superseded by `boosting.start.check_params`."""
-
-
 __all__ = [
     "DEFAULT_ROUNDS",
     "PARAMETERS",
