@@ -183,3 +183,49 @@ def test_a_cluster_that_has_imported_xgboost_is_reported(tmp_path, cluster):
         assert client.submit(abs, -1).result() == 1
     """
     run(tmp_path, program, accelerated=False)
+
+
+SAVE = """
+    import joblib, pandas as pd, xgboost as xgb
+
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(d=pd.Categorical(X[:, 3].astype(str)))
+    stop = xgb.callback.EarlyStopping(rounds=1)
+    models = [
+        xgb.XGBClassifier(n_estimators=3).fit(frame, TWO),
+        xgb.XGBClassifier(n_estimators=3, max_depth=2).fit(frame, THREE),
+        xgb.XGBRegressor(learning_rate=1, callbacks=[stop]).fit(
+            frame[:200], Y[:200], eval_set=[(frame[200:], Y[200:])]
+        ),
+        xgb.XGBRanker(n_estimators=3).fit(frame, THREE, qid=np.arange(300) // 30),
+        xgb.XGBRFRegressor(n_estimators=3).fit(frame, Y),
+    ]
+    booster = xgb.train({"objective": "count:poisson", "max_depth": 1}, xgb.DMatrix(frame, THREE), 3)
+    booster.save_model("model.json")
+    expected = [each.predict(frame) for each in models], booster.inplace_predict(frame)
+    joblib.dump((frame, models, booster, xgb.XGBRegressor(max_depth=2), expected), "models.pkl")
+"""
+OPEN = """
+    import joblib, xgboost as xgb
+    from sklearn.base import clone
+
+    frame, models, booster, unfitted, expected = joblib.load("models.pkl")
+    for model, predictions in zip(models, expected[0]):
+        np.testing.assert_allclose(model.predict(frame), predictions, atol=1e-5)
+    assert list(models[1].classes_) == [0, 1, 2] and models[1].predict_proba(frame).shape == (300, 3)
+    assert clone(models[1]).fit(frame, TWO).max_depth == unfitted.fit(X, Y).max_depth == 2
+    for each in (booster, xgb.Booster(model_file="model.json")):
+        np.testing.assert_allclose(each.inplace_predict(frame), expected[1], rtol=1e-5)
+    booster.update(xgb.DMatrix(frame, THREE), 3)
+    assert booster.get_dump()[3].count("leaf") == 2
+"""
+
+
+def test_what_is_saved_under_it_opens_in_xgboost_alone(xgboost, tmp_path):
+    run(tmp_path, SAVE)
+    run(tmp_path, OPEN)
+    run(tmp_path, OPEN + "    import sys; assert 'gpuboost' not in sys.modules", accelerated=False)
+
+
+def test_what_xgboost_saved_opens_under_it(xgboost, tmp_path):
+    run(tmp_path, SAVE, accelerated=False)
+    run(tmp_path, OPEN)
