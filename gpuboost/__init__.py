@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gpuboost import errors as errors
     from gpuboost import integration as integration
     from gpuboost import interpret as interpret
+    from gpuboost import mlflow as mlflow
     from gpuboost import plotting as plotting
     from gpuboost import sklearn as sklearn
     from gpuboost import training as training
@@ -68,8 +69,8 @@ else:
     }
     _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
     _SUBMODULES = (
-        "accel callback collective config core dask errors integration interpret plotting "
-        "sklearn training"
+        "accel callback collective config core dask errors integration interpret mlflow "
+        "plotting sklearn training"
     ).split()
     __all__ = sorted(_HOMES)
 
