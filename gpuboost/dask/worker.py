@@ -19,6 +19,7 @@ from gpuboost.callback import (
     EvaluationMonitor,
     TrainingCallback,
 )
+from gpuboost.collective import SOLO, joined
 from gpuboost.config import config_context
 from gpuboost.dask.collective import DaskCollective
 from gpuboost.dask.comms import Post
@@ -65,7 +66,7 @@ def run_job(pickled: bytes, parts: list[list[Batch]]) -> tuple[Booster, EvalsLog
     collective = DaskCollective(Post(worker, job.fit, job.addresses, job.timeout))
     settings = job.settings | {"verbosity": 0} if collective.rank else job.settings
     try:
-        with config_context(**settings), CPU.activate(worker.state.nthreads):
+        with config_context(**settings), CPU.activate(worker.state.nthreads), joined(collective):
             matrices = [
                 _read(batches, reader, job.plan, collective)
                 for batches, reader in zip(parts, job.readers, strict=True)
@@ -171,8 +172,9 @@ class _OverAllRows:
             infos = self._collect(_on_host(data.info))
             self.joined[data] = _without_values(data, infos) if is_first else None
         parts, scores = self._collect(CPU.to_host(predictions)), None
-        if (joined := self.joined[data]) is not None:
-            results = self.metric(to_output(np.concatenate(parts), data.table.home), joined)
+        if (whole := self.joined[data]) is not None:
+            with joined(SOLO):  # It has every row, and the other workers would not answer it.
+                results = self.metric(to_output(np.concatenate(parts), data.table.home), whole)
             listed = results if isinstance(results, list) else [results]
             scores = [(name, float(score)) for name, score in listed]
         return self.collective.gather(scores)[0]
@@ -197,9 +199,9 @@ def _refuse_values() -> NoReturn:
 
 def _without_values(data: DMatrix, infos: list[dict[str, Any]]) -> DMatrix:
     infos = [each for each in infos if each["rows"][0]]
-    joined: dict[str, Any] = {
+    arrays: dict[str, Any] = {
         name: np.concatenate([each[name] for each in infos]) for name in infos[0]
     }
-    shape = int(joined.pop("rows").sum()), data.num_col()
+    shape = int(arrays.pop("rows").sum()), data.num_col()
     table = ChainedTable(_refuse_values, shape, data.table.home)
-    return DMatrix.assemble(table, data.schema, RowInfo(*shape).updated(**joined))
+    return DMatrix.assemble(table, data.schema, RowInfo(*shape).updated(**arrays))
