@@ -42,5 +42,6 @@ search.fit(X_train, y_train)
 model = search.best_estimator_["model"]
 print(f"Best: {search.best_params_}, {model.best_iteration + 1} rounds")
 print(f"Test AUC: {search.score(X_test, y_test):.3f}")
-print("Most important:", model.feature_names_in_[model.feature_importances_.argmax()])
+gains = model.get_booster().get_score(importance_type="total_gain")
+print("Most important:", max(gains, key=gains.get))
 print("First predictions:", search.predict(X_test[:3]))

@@ -10,8 +10,8 @@ import numpy as np
 from gpuboost.backends import CPU
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
+from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.evaluation import CustomMetric
-from gpuboost.boosting.trainer import CustomObjective
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.labels import decode_labels, find_classes, is_text, read_labels
 from gpuboost.data.matrix import DMatrix, matrix_for

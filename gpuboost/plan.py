@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuboost.backends import CPU, home_of
 from gpuboost.booster import Booster
+from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.evaluation import CustomMetric
-from gpuboost.boosting.trainer import CustomObjective
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.batches import Reader
 from gpuboost.data.info import RowInfo

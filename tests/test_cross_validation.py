@@ -80,7 +80,7 @@ def test_folds_share_bins_and_launches(emulated):
 
     before = emulated.launches.copy()
     on_gpu, launches = run("cuda"), emulated.launches - before
-    assert (launches["bin_narrow"], launches["build_narrow"]) == (1, 3 * 3)
+    assert (launches["bin_narrow"], launches["commit_splits"]) == (1, 3 * 3)
     on_cpu = run("cpu")
     assert on_gpu.history == on_cpu.history
     np.testing.assert_array_equal(on_gpu.predictions, on_cpu.predictions)
@@ -132,6 +132,14 @@ def test_on_continuous_features_folds_are_separate_fits_on_the_shared_bins():
     # A fold's own bins have other edges, which moves the score far less than the choice of fold.
     gap = result.history["test-rmse-mean"].iloc[-1] - np.mean([each["rmse"] for each in errors])
     assert abs(gap) < result.history["test-rmse-std"].iloc[-1]
+
+
+def test_with_categories_held_out_rows_do_not_reach_a_folds_model():
+    frame = pd.DataFrame({"n": X[:, 0], "kind": pd.Categorical(X[:, 1] * 6 + X[:, 2])})
+    splits = list(KFold(3).split(frame))
+    result = gb.cv(PARAMS, frame, 3, label=Y, folds=splits, full_output=True)
+    for (train, _), model in zip(splits, result.models, strict=True):
+        assert_same_trees(model, fit(frame.iloc[train], Y[train], PARAMS))
 
 
 def test_a_custom_metric_sees_the_folds_rows_in_order_and_changes_no_other_score(device):

@@ -103,13 +103,14 @@ def infer_task(roles: dict[str, np.ndarray], settings: Settings) -> Task:
         raise UsageError(f"--task must be one of {', '.join(TASKS)}, not {settings.task!r}.")
     if target is not None and target.dtype.kind not in "biufO":
         raise ValueError(f"The target holds {target.dtype}, not numbers or classes.")
+    name: Any
     if "objective" in params:
         name, reason = objective_class(params["objective"]).task, "the objective was given"
         if settings.task not in (None, name):
             raise UsageError(f"Objective {params['objective']} is not for --task {settings.task}.")
     else:
         name, reason = (settings.task, "it was asked for") if settings.task else _guess(roles)
-        params["objective"] = DEFAULT_OBJECTIVES[name]  # type: ignore[index]
+        params["objective"] = DEFAULT_OBJECTIVES[name]
     if name == "ranking" and "qid" not in roles:
         raise UsageError("Ranking needs each row's query: set --qid.")
     plan = FitPlan(params)

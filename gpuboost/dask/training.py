@@ -11,8 +11,8 @@ import dask
 from distributed import Client, Future, wait
 
 from gpuboost.booster import Booster, ModelSource
+from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.evaluation import CustomMetric
-from gpuboost.boosting.trainer import CustomObjective
 from gpuboost.callback import TrainingCallback
 from gpuboost.config import get_config
 from gpuboost.dask.collective import TRANSPORTS

@@ -12,8 +12,8 @@ from gpuboost.backends import CPU, DeviceError, select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
+from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.evaluation import CustomMetric
-from gpuboost.boosting.trainer import CustomObjective
 from gpuboost.callback import (
     EvalsLog,
     EvaluationMonitor,

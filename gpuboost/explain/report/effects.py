@@ -79,7 +79,7 @@ def effect_cards(evidence: Evidence) -> list[Html]:
 
 
 def _grid(values: np.ndarray) -> np.ndarray:
-    """Return values spread over the rows, and over the distinct values in case most rows share one."""
+    """Return values spread over the rows, and over the distinct values, as most may be 0."""
     shares = np.linspace(0.01, 0.99, _N_POINTS)
     return np.union1d(
         *(np.quantile(v, shares, method="nearest") for v in (values, np.unique(values)))
