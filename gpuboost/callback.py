@@ -114,6 +114,12 @@ class CallbackContainer:
         return model
 
 
+def _first_round(model: Any) -> int:
+    """Return the index of the round that training starts with. Revising starts over."""
+    params = getattr(model, "params", None)  # Folds have none.
+    return 0 if getattr(params, "process_type", None) == "update" else model.num_boosted_rounds()
+
+
 def guess_direction(metric_name: str) -> bool:
     """Return whether a higher score is better, or raise if the name's words do not tell."""
     if (known := is_maximized(metric_name)) is not None:
@@ -163,7 +169,7 @@ class EarlyStopping(TrainingCallback):
         self.min_delta = min_delta
 
     def before_training(self, model: Any) -> Any:
-        self._first_round = model.num_boosted_rounds()
+        self._first_round = _first_round(model)
         self._best: tuple[int, float] | None = None  # The epoch and its score.
         self._best_model = None
         return model
@@ -292,7 +298,7 @@ class TrainingCheckPoint(TrainingCallback):
         self.interval = interval
 
     def before_training(self, model: Any) -> Any:
-        self._first_round = model.num_boosted_rounds()
+        self._first_round = _first_round(model)
         return model
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:

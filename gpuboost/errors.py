@@ -1,5 +1,6 @@
 """The errors and warnings that callers catch by name."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -7,7 +8,7 @@ import warnings
 # Bad data and parameters raise a plain ValueError, so `except XGBoostError` must catch that.
 XGBoostError = ValueError
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_OWN_CODE = os.path.dirname(__file__) + os.sep, contextlib.__file__
 
 
 class FileError(OSError, XGBoostError):
@@ -34,7 +35,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line that called into the package."""
     frame = sys._getframe()
     level = 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OWN_CODE):
         frame = frame.f_back
         level += 1
     warnings.warn(message, category, stacklevel=level)

@@ -21,7 +21,7 @@ CASES = {
     "dart": {"booster": "dart", "rate_drop": 0.5, "one_drop": 1},
     "linear": {"booster": "gblinear", "updater": "coord_descent"},
     "linear-classes": {"booster": "gblinear", "objective": "multi:softprob", "num_class": 3},
-    "codes": {},
+    "codes": {"max_cat_to_onehot": 4},
     "frame": {},
     "targets": {},
     "targets-vector": {"multi_strategy": "multi_output_tree"},

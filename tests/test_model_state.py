@@ -35,6 +35,8 @@ def test_a_model_with_an_offset_predicts_for_an_offset_of_zero(xgboost, extra):
     plain = booster.inplace_predict(X)
     assert_allclose(plain * np.exp(OFFSET), booster.inplace_predict(X, base_margin=OFFSET))
     assert_allclose(booster.predict(gb.DMatrix(X), pred_contribs=True).sum(axis=1), np.log(plain))
+    values, bias = gb.interpret.shap_values(booster, X, base_margin=OFFSET)
+    assert_allclose(values.sum(axis=1) + bias, np.log(plain) + OFFSET)
     assert_allclose(booster.to_xgboost().predict(xgboost.DMatrix(X)), plain, rtol=1e-5)
 
 
@@ -190,7 +192,7 @@ def test_configurations_pass_between_the_libraries(xgboost, case):
         blank.load_config(config)
         for name in CASES[case].keys() - {"booster", "updater"}:
             assert getattr(blank.params, name) == getattr(ours.params, name), name
-        assert "max_cat_to_onehot" not in blank.params.given
+        assert "max_cat_threshold" not in blank.params.given
 
 
 def test_an_edited_configuration_and_one_of_the_first_release_apply():

@@ -31,6 +31,7 @@ def test_aliases_text_and_pairs():
     ("params", "message"),
     [
         ({"max_dept": 3}, "nearest valid one is 'max_depth'"),
+        ({"n_estimator": 300}, "nearest valid one is 'n_estimators'"),
         ({"num_leaves": 31}, "here it is max_leaves"),
         ({"depth": 3}, "here it is max_depth"),
         ({"eta": float("nan")}, "eta must be a number ≥ 0"),
@@ -74,6 +75,7 @@ def test_what_has_nothing_to_do_gives_one_warning_and_changes_nothing(used, igno
     with pytest.warns(ParameterWarning) as said:
         booster = fit(x, y, used | ignored)
     assert len(said) == 1
+    assert said[0].filename.endswith("support.py")
     assert all(name in str(said[0].message) for name in ignored)
     np.testing.assert_array_equal(booster.inplace_predict(x), fit(x, y, used).inplace_predict(x))
     with warnings.catch_warnings(action="error"):

@@ -88,6 +88,10 @@ def test_revision_takes_evaluation_sets_and_a_custom_objective():
         REFRESH, data, 3, obj=lambda m, _: (m - 2 * Y, np.ones(400)), xgb_model=booster
     )
     assert_same_trees(custom, built_in)
+    evals = [(gb.DMatrix(X, 0 * Y), "zero")]
+    stopped = gb.train(REFRESH, data, 3, evals, early_stopping_rounds=1, xgb_model=booster)
+    assert stopped.best_iteration == 0
+    assert_same_trees(stopped, built_in[:1])
 
 
 @pytest.mark.parametrize(

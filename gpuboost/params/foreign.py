@@ -5,7 +5,8 @@ WITHOUT_EFFECT = frozenset(
     """
     debug_synchronize deterministic_histogram extmem_single_page fail_on_invalid_gpu_id
     max_cached_hist_node max_row_perbatch n_gpus opt_dense_col predictor seed_per_iteration
-    single_precision_histogram sparse_threshold tolerance use_label_encoder validate_parameters
+    single_precision_histogram sparse_threshold tolerance use_label_encoder use_rmm
+    validate_parameters
     """.split()
 )
 

@@ -19,6 +19,8 @@ Given = Mapping[str, Any] | Iterable[tuple[str, Any]]
 MAIN_NAME = {name: name for name in PARAMETERS} | {
     entry.metadata["alias"]: name for name, entry in PARAMETERS.items() if entry.metadata["alias"]
 }
+# Names that shape a model. The last two reach here only if an estimator did not recognise them.
+_SHAPING = (*MAIN_NAME, "n_estimators", "early_stopping_rounds")
 _MISSPELLING = 0.8  # How like a valid name an unknown one must be, by difflib's ratio.
 
 
@@ -73,8 +75,8 @@ def _why_ignored(key: str, values: Mapping[str, Any]) -> str:
         if ours in values:
             return f"{ours} is set"
         raise ValueError(f"{key} is LightGBM's or CatBoost's parameter; here it is {ours}.")
-    for meant in difflib.get_close_matches(str(key).lower(), MAIN_NAME, 1, _MISSPELLING):
-        if MAIN_NAME[meant] in values:
+    for meant in difflib.get_close_matches(str(key).lower(), _SHAPING, 1, _MISSPELLING):
+        if MAIN_NAME.get(meant) in values:
             return f"{meant} is set"
         raise ValueError(f"Unknown parameter {key!r}; the nearest valid one is {meant!r}.")
     return "there is no such parameter"

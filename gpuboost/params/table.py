@@ -105,9 +105,11 @@ class Params:
     proposal: str = _param(
         "global", one_of("global", "local"), "Propose once a tree, or in every node.", APPROX)
     max_cat_to_onehot: int = _param(
-        4, whole(1), "Features with fewer categories split one against the rest.", TREES)
+        4, whole(1),
+        "Selects XGBoost's rule: with fewer categories, split one against the rest.", TREES)
     max_cat_threshold: int = _param(
-        64, whole(1), "A partition sets fewer categories than this apart.", TREES)
+        64, whole(1),
+        "Selects XGBoost's rule: a partition sets fewer categories than this apart.", TREES)
     monotone_constraints: tuple[int, ...] | Mapping[Any, int] = _param(
         (), DIRECTIONS,
         "Direction in which the prediction may move with each feature.", TREES)
