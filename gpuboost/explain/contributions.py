@@ -48,7 +48,8 @@ def predict_contributions(
     flat = out.reshape(n_rows, model.n_outputs, math.prod(shape[2:]))
 
     with backend.activate(params.nthread):
-        bias, at = start_margin(backend, model, n_rows, base_margin), 0
+        bias = start_margin(backend, model, n_rows, base_margin)
+        at = 0
         blocks: Iterator[Array] = iter(())
         has_pairs = interactions and not approximate and model.linear is None
         if model.linear is not None:
@@ -72,7 +73,8 @@ def predict_contributions(
 
 
 def _require_room(home: Backend, shape: tuple[int, ...], interactions: bool) -> None:
-    room, row_bytes = home.free_bytes(), 8 * math.prod(shape[1:])
+    room = home.free_bytes()
+    row_bytes = 8 * math.prod(shape[1:])
     # A row is the smallest block, and working on it takes a few arrays of its size.
     if shape[0] and (shape[0] + 4) * row_bytes > room:
         fitting = room // row_bytes - 4
@@ -100,7 +102,8 @@ def _explainer(backend: Backend, model: Model) -> tuple[ShapForest, Explainer]:
 
 
 def _linear_blocks(backend: Backend, linear: Linear, table: Table) -> Iterator[Array]:
-    xp, weights = backend.xp, backend.to_device(linear.weights.T)
+    xp = backend.xp
+    weights = backend.to_device(linear.weights.T)
     for batch in table.batches(backend):
         for rows in spans(len(batch), backend.batch_bytes // linear.weights.nbytes):
             yield xp.where(xp.isnan(batch[rows]), 0, batch[rows])[:, None, :] * weights
@@ -116,7 +119,8 @@ def _tree_blocks(
 ) -> Iterator[Array]:
     """Yield (rows, n_outputs, width or width²), of bounded size and with 0 for the bias."""
     width = table.shape[1] + 1
-    used, columns = forest.features, np.arange(len(forest.features))
+    used = forest.features
+    columns = np.arange(len(forest.features))
     slots = np.full((width,) * (1 + has_pairs), forest.count_slots(has_pairs) - 1)
     if has_pairs:
         slots[np.ix_(used, used)] = pair_slot(columns[:, None], columns)

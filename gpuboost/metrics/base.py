@@ -23,7 +23,9 @@ class Metric:
 
     def __init__(self, name: str, suffix: str, objective: Objective) -> None:
         """`name` is as it appears in logs; `suffix` is its part after the family, such as "@5"."""
-        self.name, self.objective, self.params = name, objective, objective.params
+        self.name = name
+        self.objective = objective
+        self.params = objective.params
         self.is_multiclass = self.params.num_class > 1
         self.link: Formula = softmax if self.is_multiclass else objective.link
         self.configure(suffix)

@@ -35,7 +35,8 @@ class _Threshold:
     """All workers' rows by falling score, for one output."""
 
     def __init__(self, targets: Targets, scores: Array) -> None:
-        self.targets, self.backend = targets, targets.backend
+        self.targets = targets
+        self.backend = targets.backend
         scores = targets.gather_rows(scores[None])[0]
         self.order = self.backend.order_rows(scores, None)
         self.scores = scores.take(self.order)
@@ -53,8 +54,10 @@ def _steps(backend: Backend, scores: Array, masses: Array, queries: Queries | No
 
 def _grades_from_top(targets: Targets) -> tuple[Array, int]:
     """Return for each row how many labels of its query are higher, and the most of any row."""
-    backend, queries = targets.backend, targets.derive(facts.read_queries)
-    runs, grades = targets.derive(facts.ideal_grades), backend.xp.empty(targets.n_rows)
+    backend = targets.backend
+    queries = targets.derive(facts.read_queries)
+    runs = targets.derive(facts.ideal_grades)
+    grades = backend.xp.empty(targets.n_rows)
     firsts = runs.take(queries.offsets[:-1]).take(queries.query)
     grades[targets.derive(facts.ideal_order)] = (runs - firsts).astype(np.float64)
     allowed = f"one of at most {_MOST_GRADES} values in its query"
@@ -101,7 +104,8 @@ class _Area(Metric):
         predictions = self.predictions(backend, margin)
         if self._is_by_query(targets, len(margin)):
             return self._total_by_query(predictions[0], targets)
-        labels, weight = targets.derive(_all_labels), targets.whole_weight[0]
+        labels = targets.derive(_all_labels)
+        weight = targets.whole_weight[0]
         totals: list[Array] = []
         for output, scores in enumerate(predictions):
             label, wanted = (0, float(output)) if self.is_multiclass else (output, None)
@@ -112,10 +116,14 @@ class _Area(Metric):
 
     def _total_by_query(self, scores: Array, targets: Targets) -> Array:
         """Each grade is held against all lower ones."""
-        backend, queries = targets.backend, targets.derive(facts.read_queries)
-        order, sides = facts.order_queries(targets, scores), targets.per_output(_SIDES)
+        backend = targets.backend
+        queries = targets.derive(facts.read_queries)
+        order = facts.order_queries(targets, scores)
+        sides = targets.per_output(_SIDES)
         grades, n_passes = targets.derive(_grades_from_top)
-        scores, grades, ends = scores.take(order), grades.take(order), queries.offsets[1:] - 1
+        scores = scores.take(order)
+        grades = grades.take(order)
+        ends = queries.offsets[1:] - 1
         area, whole = backend.xp.zeros((2, queries.count))
         for grade in range(n_passes):
             masses = backend.map_rows(_grade_masses, grades, sides, float(grade))
@@ -155,7 +163,8 @@ class RocArea(_Area):
 
 def _precision_step(xp: Any, true_0: Array, false_0: Array, true_1: Array, false_1: Array) -> Array:
     """The integral of precision over true positives, with both counts growing evenly."""
-    found, before = true_1 - true_0, true_0 + false_0
+    found = true_1 - true_0
+    before = true_0 + false_0
     added = true_1 + false_1 - before
     precision = found / added
     bend = xp.where(before > 0, (true_0 - precision * before) * xp.log1p(added / before), 0.0)
@@ -185,7 +194,8 @@ class AveragePrecision(PrecisionRecallArea):
 
 
 def _significance(xp: Any, signal: Array, background: Array, factor: float) -> Array:
-    signal, background = signal / factor, background / factor + 10
+    signal = signal / factor
+    background = background / factor + 10
     excess = (signal + background) * xp.log1p(signal / background) - signal
     return xp.sqrt(2 * xp.maximum(excess, 0.0))
 
@@ -216,7 +226,8 @@ class MedianSignificance(Metric):
         )
 
     def total(self, margin: Array, targets: Targets) -> Array:
-        backend, label = targets.backend, targets.derive(_all_labels)[0]
+        backend = targets.backend
+        label = targets.derive(_all_labels)[0]
         threshold = _Threshold(targets, self.predictions(backend, margin)[0])
         weight, factor = targets.whole_weight
         steps = threshold.steps(label, weight)

@@ -80,7 +80,8 @@ class _QueryMean(Metric):
 
     def _plan(self, targets: Targets) -> tuple[Array, float]:
         """Return each place's worth, and the part of the score that no order changes."""
-        backend, queries = targets.backend, targets.derive(facts.read_queries)
+        backend = targets.backend
+        queries = targets.derive(facts.read_queries)
         weight = targets.derive(facts.query_weights)[0]
         divisor = self.divisors(targets)
         is_empty = divisor == 0

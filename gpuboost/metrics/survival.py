@@ -39,7 +39,8 @@ class CoxLikelihood(_OfLogMargin):
         targets.check_labels(self.name, 1)
 
     def total(self, margin: Array, targets: Targets) -> Array:
-        backend, events = targets.backend, targets.derive(find_periods).events
+        backend = targets.backend
+        events = targets.derive(find_periods).events
         by_period = backend.map_rows(_log_risk, total_risks(margin, targets), events)
         by_row = backend.map_rows(_event_margin, margin, targets.label, targets.weight)
         return backend.exact_sum(by_period, SOLO) - targets.sum(by_row)  # All workers have periods.

@@ -65,7 +65,8 @@ class Node(NamedTuple):
 
 def walk(model: Model, schema: Schema, tree: int) -> Iterator[Node]:
     """Yield a tree's nodes, each before its left and then its right subtree."""
-    forest, types = model.forest, schema.feature_types
+    forest = model.forest
+    types = schema.feature_types
     start, stop = forest.tree_offsets[tree : tree + 2].tolist()
     left, feature, threshold, missing_left, gain, cover = (
         getattr(forest, name)[start:stop].tolist()
@@ -76,11 +77,14 @@ def walk(model: Model, schema: Schema, tree: int) -> Iterator[Node]:
     pending = [(0, 0)]
     while pending:
         at, depth = pending.pop()
-        common, child = (at, depth, value[at], gain[at], cover[at]), left[at]
+        common = (at, depth, value[at], gain[at], cover[at])
+        child = left[at]
         if child < 0:
             yield Node(*common)
             continue
-        test, yes, no = threshold[at], child, child + 1
+        test = threshold[at]
+        yes = child
+        no = child + 1
         if by_set[at]:
             test, yes, no = model.categories_of(start + at), no, yes
         elif types and types[feature[at]] == "int" and math.isfinite(test):
@@ -107,7 +111,8 @@ def dump_trees(model: Model, fmap: FilePath, with_stats: bool, dump_format: str)
     schema = read_feature_map(model.schema, fmap)
     if model.linear is not None:
         return [_dump_linear(model.linear, dump_format)]
-    write, trees = _WRITERS[dump_format], range(model.forest.n_trees)
+    write = _WRITERS[dump_format]
+    trees = range(model.forest.n_trees)
     return [write(walk(model, schema, tree), schema, with_stats) for tree in trees]
 
 
@@ -174,7 +179,8 @@ def _finite(value: float) -> float:
 
 def _as_json(nodes: Iterator[Node], schema: Schema, with_stats: bool) -> str:
     """Built line by line, since a tree may be deeper than json.dumps can recurse."""
-    parts, depth = [], -1
+    parts = []
+    depth = -1
     for node in nodes:
         if node.depth <= depth:
             parts.append("]}" * (depth - node.depth) + ",\n")
@@ -242,7 +248,8 @@ def _as_dot(
     for node in nodes:
         label = node_label(node, schema, with_stats)
         if node.feature < 0:
-            style, edges = leaf_node_params, []
+            style = leaf_node_params
+            edges = []
         else:
             style = condition_node_params
             edges = sorted([(node.yes, "yes", yes_color), (node.no, "no", no_color)])

@@ -48,7 +48,9 @@ def warn_if_xgboost_differs(model: Model, reader: str = "XGBoost") -> None:
 
 
 def xgboost_differences(model: Model) -> list[str]:
-    schema, forest, causes = model.schema, model.forest, []
+    schema = model.schema
+    forest = model.forest
+    causes = []
     if (name := model.objective.params.objective) not in IN_XGBOOST:
         causes.append(f"it has no objective {name}, and will refuse the file")
     too_fine = needs_float64(forest.threshold)

@@ -197,10 +197,12 @@ class Forest:
 
     @cached_property
     def packed(self) -> PackedForest:
-        roots, tree = self.tree_offsets[:-1].astype(np.intp), self.tree_of_node
+        roots = self.tree_offsets[:-1].astype(np.intp)
+        tree = self.tree_of_node
         is_split = self.left >= 0
         left = np.where(is_split, roots[tree] + self.left, np.arange(len(tree)))
-        depths, level = np.zeros(self.n_trees, np.int32), roots
+        depths = np.zeros(self.n_trees, np.int32)
+        level = roots
         while len(level := level[is_split[level]]):
             depths[tree[level]] += 1  # A repeated index is incremented once.
             level = np.concatenate([left[level], left[level] + 1])

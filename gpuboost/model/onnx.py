@@ -21,7 +21,8 @@ except ImportError:
 
 _OPSETS = {"": 21, "ai.onnx.ml": 5}
 _IR_VERSION = 10
-_BRANCH_LT, _BRANCH_MEMBER = 1, 6
+_BRANCH_LT = 1
+_BRANCH_MEMBER = 6
 _MISSING_CODE = -1
 _DOUBLE = TensorProto.DOUBLE
 
@@ -224,13 +225,16 @@ def _predictions(graph: _Graph, margin: str, objective: Objective, n_outputs: in
 def _ensemble(forest: Forest) -> dict[str, Any]:
     """Return TreeEnsemble's attributes. It numbers splits and leaves apart."""
     forest = _scalar_trees(forest)
-    tree, roots = forest.tree_of_node, forest.tree_offsets[:-1]
-    is_leaf, by_set = forest.left < 0, np.diff(forest.set_offsets) > 0
+    tree = forest.tree_of_node
+    roots = forest.tree_offsets[:-1]
+    is_leaf = forest.left < 0
+    by_set = np.diff(forest.set_offsets) > 0
     is_branch = ~is_leaf
     is_branch[roots] = True  # A tree that is one leaf needs a split, both ways to that leaf.
     branches = np.flatnonzero(is_branch)
     left = np.where(is_leaf, np.arange(len(tree)), roots[tree] + forest.left)[branches]
-    right, by_set = left + ~is_leaf[branches], by_set[branches]
+    right = left + ~is_leaf[branches]
+    by_set = by_set[branches]
     branch_number = is_branch.cumsum() - 1
     number = np.where(is_leaf, is_leaf.cumsum() - 1, branch_number)
     true, false = np.where(by_set, right, left), np.where(by_set, left, right)
@@ -260,7 +264,8 @@ def _ensemble(forest: Forest) -> dict[str, Any]:
 def _scalar_trees(forest: Forest) -> Forest:
     """Return at least one tree, and a copy of a vector-leaf tree for each output."""
     if not forest.n_trees:
-        one, zero = offsets_of([1]), np.zeros(1, np.int32)
+        one = offsets_of([1])
+        zero = np.zeros(1, np.int32)
         return Forest(
             one, one, zero, np.ones(1), zero - 1, zero, np.zeros(1), zero > 0, np.zeros((1, 1)),
             np.zeros(1), np.zeros(1), offsets_of([0]), forest.set_words,

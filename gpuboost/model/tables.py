@@ -15,13 +15,16 @@ def trees_to_dataframe(model: Model, fmap: FilePath = "") -> Any:
     import pandas as pd
 
     require_trees(model, "trees_to_dataframe")
-    schema, forest = read_feature_map(model.schema, fmap), model.forest
+    schema = read_feature_map(model.schema, fmap)
+    forest = model.forest
     n_rows = np.where(forest.left >= 0, 1, forest.leaf_size)
     node = np.arange(len(n_rows)).repeat(n_rows)
     first_row = n_rows.cumsum() - n_rows
     column = np.arange(len(node)) - first_row[node]
-    tree, is_leaf = forest.tree_of_node[node], forest.left[node] < 0
-    root, by_set = forest.tree_offsets[tree], np.diff(forest.set_offsets)[node] > 0
+    tree = forest.tree_of_node[node]
+    is_leaf = forest.left[node] < 0
+    root = forest.tree_offsets[tree]
+    by_set = np.diff(forest.set_offsets)[node] > 0
     number = node - root
     ids = pd.array(
         [f"{t}-{n}" for t, n in zip(tree.tolist(), number.tolist(), strict=True)], "string"
@@ -67,7 +70,8 @@ def split_value_histogram(
     model: Model, feature: str, fmap: FilePath, bins: int | None, as_pandas: bool
 ) -> Any:
     require_trees(model, "get_split_value_histogram")
-    schema, forest = read_feature_map(model.schema, fmap), model.forest
+    schema = read_feature_map(model.schema, fmap)
+    forest = model.forest
     names = [schema.name_of(index) for index in range(schema.n_features)]
     if feature not in names:
         raise ValueError(

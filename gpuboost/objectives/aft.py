@@ -92,7 +92,8 @@ def _aft(
     slope = (high_density - low_density) / mass
     curvature = slope * slope - (high_density * high_slope - low_density * low_slope) / mass
     # A time that is known has no mass. An interval far in a tail acts as its nearer bound does.
-    is_point, is_above = mass < _LEAST_MASS, low > 0
+    is_point = mass < _LEAST_MASS
+    is_above = low > 0
     slope = xp.where(is_point, xp.where(is_above, low_slope, high_slope), slope)
     curvature = xp.where(is_point, xp.where(is_above, low_curvature, high_curvature), curvature)
     # In a tail the loss is nearly straight, and its own curvature would throw a row far past its

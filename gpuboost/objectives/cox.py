@@ -24,8 +24,10 @@ def _event_weight(xp: Any, label: Array, weight: Array | None) -> Array:
 
 
 def find_periods(targets: Targets) -> Periods:
-    backend, label = targets.backend, targets.label[0]
-    xp, weight = backend.xp, backend.map_rows(_event_weight, label, targets.weight)
+    backend = targets.backend
+    label = targets.label[0]
+    xp = backend.xp
+    weight = backend.map_rows(_event_weight, label, targets.weight)
     event_weight = float(backend.to_host(targets.sum(weight))[0])
     if not event_weight:
         raise ValueError(
@@ -45,7 +47,8 @@ def _risk(xp: Any, margin: Array, weight: Array | None) -> Array:
 
 def total_risks(margin: Array, targets: Targets) -> Array:
     """Return the risk of the rows that are still observed as each period begins, (1, n_periods)."""
-    backend, periods = targets.backend, targets.derive(find_periods)
+    backend = targets.backend
+    periods = targets.derive(find_periods)
     risks = backend.map_rows(_risk, margin, targets.weight)
     n_periods = periods.events.shape[1]
     leaving = backend.sum_groups(risks[0], periods.of_row, n_periods, targets.collective)
@@ -85,8 +88,10 @@ class Cox(LogLinked):
         return np.zeros(1)  # A constant cancels from the likelihood.
 
     def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
-        backend, periods = targets.backend, targets.derive(find_periods)
-        risks, powers = total_risks(margin, targets), targets.per_output((1.0, 2.0))
+        backend = targets.backend
+        periods = targets.derive(find_periods)
+        risks = total_risks(margin, targets)
+        powers = targets.per_output((1.0, 2.0))
         steps = backend.map_rows(_hazards, periods.events, risks, powers)
         hazards = backend.running_sum(steps)
         return targets.label, targets.weight, *hazards.take(periods.of_row, axis=1)

@@ -17,10 +17,12 @@ def relevance_domain(exponential_gain: bool) -> Domain:
 
 
 def read_queries(targets: Targets) -> Queries:
-    backend, offsets = targets.backend, targets.query_offsets
+    backend = targets.backend
+    offsets = targets.query_offsets
     if targets.collective.size > 1 and targets.info.query_offsets is None:
         raise ValueError("Ranking on several workers needs qid: a query cannot span workers.")
-    on_device, query = backend.to_device(offsets.astype(np.int64)), targets.query_of_row
+    on_device = backend.to_device(offsets.astype(np.int64))
+    query = targets.query_of_row
     rank = (backend.xp.arange(targets.n_rows) - on_device.take(query)).astype(np.int32)
     return Queries(on_device, query, rank, int(np.diff(offsets).max(initial=0)))
 
@@ -32,7 +34,8 @@ def longest_query(targets: Targets) -> int:
 
 def query_weights(targets: Targets) -> tuple[Array, float, int]:
     """Return this worker's weights (n_queries), and the total and number of all workers'."""
-    backend, queries = targets.backend, targets.derive(read_queries)
+    backend = targets.backend
+    queries = targets.derive(read_queries)
     if targets.weight is None:
         weight = backend.xp.ones(queries.count)
     else:
@@ -51,7 +54,8 @@ def order_queries(targets: Targets, scores: Array) -> Array:
 
 def sum_queries(targets: Targets, values: Array) -> Array:
     """Sum float64 (n_rows) into (n_queries)."""
-    backend, queries = targets.backend, targets.derive(read_queries)
+    backend = targets.backend
+    queries = targets.derive(read_queries)
     return backend.sum_groups(values, queries.query, queries.count, SOLO)
 
 

@@ -74,7 +74,8 @@ class RankPairwise(Objective):
 
     def _plan(self, targets: Targets) -> tuple[Pairing, Array, Array]:
         """Return the pairing and, by query, the worth of an integer and the weight."""
-        xp, queries = targets.backend.xp, targets.derive(facts.read_queries)
+        xp = targets.backend.xp
+        queries = targets.derive(facts.read_queries)
         gain, largest_change, divisor = self.swap_terms(targets)
         sizes = xp.diff(queries.offsets).astype(np.float64)
         n_pairs = sizes * (self.n_partners if self.draws else xp.minimum(sizes, self.n_partners))
@@ -101,9 +102,12 @@ class RankPairwise(Objective):
         return pairing, worth, weight * (n_queries / total_weight / shares)
 
     def gradients(self, margin: Array, targets: Targets, round_index: int, out: Array) -> None:
-        backend, queries = targets.backend, targets.derive(facts.read_queries)
+        backend = targets.backend
+        queries = targets.derive(facts.read_queries)
         pairing, worth, weight = targets.derive(self._plan)
-        order, hits, reciprocals = facts.order_queries(targets, margin[0]), None, None
+        order = facts.order_queries(targets, margin[0])
+        hits = None
+        reciprocals = None
         if self.swap == Swap.MAP:
             relevance = pairing.gain.take(order)
             hits = facts.count_hits(targets, relevance)

@@ -117,7 +117,8 @@ class Gamma(LogLinked):
 
 
 def _tweedie(xp: Any, margin: Array, label: Array, power: float) -> tuple[Array, Array]:
-    observed, expected = label * xp.exp((1 - power) * margin), xp.exp((2 - power) * margin)
+    observed = label * xp.exp((1 - power) * margin)
+    expected = xp.exp((2 - power) * margin)
     return expected - observed, (power - 1) * observed + (2 - power) * expected
 
 

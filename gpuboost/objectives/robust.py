@@ -31,7 +31,8 @@ def _residual_sums(margin: Array, targets: Targets, takes_root: bool) -> tuple[A
 
 def _label_quantiles(targets: Targets, label: Array, levels: tuple[float, ...]) -> np.ndarray:
     """Return the quantiles of one label column, (n_rows), over all workers."""
-    backend, alphas = targets.backend, np.array(levels)
+    backend = targets.backend
+    alphas = np.array(levels)
     label = targets.gather_rows(label[None])[0]
     order = backend.order_rows(-label, None)
     weight, unit = targets.whole_weight
@@ -89,7 +90,8 @@ def _step_from(objective: Objective, start: np.ndarray, targets: Targets) -> np.
 def _absolute(
     xp: Any, margin: Array, label: Array, root_sum: Array, total_weight: float
 ) -> tuple[Array, Array]:
-    residual, typical = margin - label, (root_sum / total_weight) ** 2
+    residual = margin - label
+    typical = (root_sum / total_weight) ** 2
     secant = 1 / xp.sqrt(1 + (residual / xp.where(typical > 0, typical, 1.0)) ** 2)
     return residual * secant, secant
 
@@ -182,7 +184,8 @@ class ExpectileError(_AtLevels):
         self.is_replayable = not self.has_several
 
     def operands(self, margin: Array, targets: Targets) -> tuple[Any, ...]:
-        backend, own = targets.backend, (targets.label, targets.per_output(self.levels))
+        backend = targets.backend
+        own = (targets.label, targets.per_output(self.levels))
         if not self.has_several:
             return own
         args = self.arrange(backend, margin), *own

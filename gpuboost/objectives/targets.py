@@ -94,7 +94,8 @@ class Targets:
     @cached_property
     def query_of_row(self) -> Array:
         """int32 (n_rows)"""
-        ends, xp = self.backend.to_device(self.query_offsets[1:]), self.backend.xp
+        ends = self.backend.to_device(self.query_offsets[1:])
+        xp = self.backend.xp
         return xp.searchsorted(ends, xp.arange(self.n_rows), side="right").astype(np.int32)
 
     @cached_property
@@ -146,7 +147,8 @@ class Targets:
 
     def require(self, name: str, values: Array, is_valid: Array, allowed: str) -> None:
         """Raise on every worker for the first row of (n_rows, ...) that is not valid on any."""
-        complaint, first_row = None, self.first_row
+        complaint = None
+        first_row = self.first_row
         try:
             require(name, values, is_valid, allowed, first_row)
         except ValueError as error:

@@ -33,7 +33,8 @@ FORMAT_VERSION = 2
 
 def _fingerprint(view: View) -> int:
     """Sum up what decides XGBoost's predictions, and survives its loading and saving them."""
-    forest, linear = view.forest, view.linear
+    forest = view.forest
+    linear = view.linear
     set_nodes = np.flatnonzero(np.diff(forest.set_offsets))
     reals = [view.base_score, forest.tree_weights, forest.threshold, forest.value]
     reals += (forest.gain, forest.cover) if linear is None else (linear.weights, linear.bias)
@@ -138,7 +139,8 @@ def _read_vectors(section: Section) -> dict[str, np.ndarray]:
 
 
 def _restore_forest(payload: Section, forest: Forest) -> Forest:
-    n_nodes, splits = len(forest.left), np.flatnonzero(forest.left >= 0)
+    n_nodes = len(forest.left)
+    splits = np.flatnonzero(forest.left >= 0)
     threshold, gain = np.zeros((2, n_nodes))
     threshold[splits] = payload.reals("threshold", len(splits))
     threshold[np.diff(forest.set_offsets) > 0] = 0

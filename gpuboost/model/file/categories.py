@@ -19,7 +19,8 @@ _FLIP_SIGN = bytes(byte ^ 0x80 for byte in range(256))  # XGBoost orders text by
 def write_categories(schema: Schema) -> dict[str, Any]:
     """XGBoost knows integers and text, so other values are written as text."""
     categorical = np.flatnonzero(schema.categorical).tolist()
-    encodings, orders = [], []
+    encodings = []
+    orders = []
     if categorical and all(feature in schema.categories for feature in categorical):
         for feature in range(schema.n_features):
             encoding, order = _write_feature(schema.categories.get(feature, _NO_VALUES))

@@ -60,7 +60,8 @@ def write_document(model: Model, attributes: dict[str, str]) -> dict[str, Any]:
 
 
 def _write_booster(view: View, schema: Schema, params: Params) -> dict[str, Any]:
-    forest, linear = view.forest, view.linear
+    forest = view.forest
+    linear = view.linear
     if linear is not None:
         weights = np.append(linear.weights, linear.bias)
         return {
@@ -117,7 +118,8 @@ def _is_right_heavier(forest: Forest) -> np.ndarray:
 
 def _check_outputs(model: Model, view: View) -> None:
     """Refuse parameters that call for another model than the file holds."""
-    params, n_outputs = resolve_params(model.params), model.n_outputs
+    params = resolve_params(model.params)
+    n_outputs = model.n_outputs
     if params.objective != view.objective or (params.booster == "gblinear") != bool(view.linear):
         raise ValueError(f"its attribute {attribute.NAME} names another objective or booster")
     if objective_class(params.objective).is_multiclass and params.num_class != n_outputs:
@@ -143,7 +145,8 @@ def _read_learner(learner: Section) -> tuple[View, dict[str, Any], Section]:
     body = (booster.section("gbtree") if kind == "dart" else booster).section("model")
     params["booster"] = kind
     if kind == "gblinear":
-        forest, linear = Forest.empty(), _read_linear(body, n_features, n_outputs)
+        forest = Forest.empty()
+        linear = _read_linear(body, n_features, n_outputs)
     else:
         is_own = attribute.NAME in learner.section("attributes", {})
         dropout = booster if kind == "dart" else body

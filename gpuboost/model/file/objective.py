@@ -57,7 +57,8 @@ def read_objective(objective: Section) -> dict[str, Any]:
     """Return the objective's name, and those of its checked parameters that are not defaults."""
     values: dict[str, Any] = {"objective": objective.get("name", str)}
     kind = objective_class(values["objective"])
-    settings, defaults = objective.section(kind.file_section, {}), complete_params(values)
+    settings = objective.section(kind.file_section, {})
+    defaults = complete_params(values)
     for name in kind.parameters:
         text = settings.get(name, str, _UNSET)
         if text == _UNSET:

@@ -16,7 +16,8 @@ class Section:
     def __init__(self, members: Any, path: str) -> None:
         if not isinstance(members, dict):
             raise ValueError(f"{path} must be an object")
-        self.members, self.path = members, path
+        self.members = members
+        self.path = path
 
     def __contains__(self, key: str) -> bool:
         return key in self.members

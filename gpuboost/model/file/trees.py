@@ -13,12 +13,14 @@ from gpuboost.model.forest import Forest, offsets_of
 _CATEGORY_LIMIT = 2**24  # float32 cannot tell larger codes apart.
 _NO_CATEGORY = 65_535  # Training takes fewer.
 # A set costs a bit for each code below its largest, however few the file lists.
-_SET_WORDS_FREE, _SET_WORDS_PER_ENTRY = 2**24, 256
+_SET_WORDS_FREE = 2**24
+_SET_WORDS_PER_ENTRY = 256
 
 
 def write_trees(forest: Forest, n_features: int) -> list[dict[str, Any]]:
     """Describe a forest whose numbers are float32."""
-    is_split, is_vector = forest.left >= 0, forest.leaf_size > 1
+    is_split = forest.left >= 0
+    is_vector = forest.leaf_size > 1
     by_set = np.diff(forest.set_offsets) > 0
     nodes = forest.tree_offsets
     root: np.ndarray = nodes[:-1].repeat(np.diff(nodes))
@@ -40,7 +42,8 @@ def write_trees(forest: Forest, n_features: int) -> list[dict[str, Any]]:
     codes, set_starts = list_categories(forest, set_nodes)
     sets = set_nodes.searchsorted(nodes)
     tree_starts = set_starts[sets[:-1]].repeat(np.diff(sets))
-    set_numbers, segments = set_nodes - root[set_nodes], set_starts[:-1] - tree_starts
+    set_numbers = set_nodes - root[set_nodes]
+    segments = set_starts[:-1] - tree_starts
     conditions = np.where(is_split, forest.threshold, forest.value[:, 0])
     columns |= {
         "base_weights": (forest.value.ravel(), nodes * forest.leaf_size),
@@ -134,7 +137,8 @@ def leaf_size(tree: Section) -> int:
 def read_trees(trees: list[Section], n_features: int, n_runs: int, is_own: bool) -> Forest:
     """Return one of a file's runs of trees of one leaf size, checked, as a round of output 0."""
     nodes = _Nodes(trees)
-    is_split, feature = nodes.is_split, nodes.integers("split_indices")
+    is_split = nodes.is_split
+    feature = nodes.integers("split_indices")
     is_pruned = ~is_split & (feature == INT32_MAX)
     is_in_order = _check_links(nodes, is_pruned)
     nodes.refuse(
@@ -146,7 +150,8 @@ def read_trees(trees: list[Section], n_features: int, n_runs: int, is_own: bool)
         is_split & ((default_left | kind) >> 1 != 0),
         lambda node: "has a default_left or split_type other than 0 or 1",
     )
-    by_set, conditions = is_split & (kind == 1), nodes.reals("split_conditions")
+    by_set = is_split & (kind == 1)
+    conditions = nodes.reals("split_conditions")
     threshold = np.where(is_split & ~by_set, conditions, 0)
     nodes.refuse(np.isnan(threshold), lambda node: "has a threshold of NaN")
     value = _read_values(nodes, conditions)
@@ -176,9 +181,13 @@ def _check_links(nodes: _Nodes, is_pruned: np.ndarray) -> bool:
 
     That order rules out cycles; `_renumber` looks for them otherwise.
     """
-    left, right, is_split, root = nodes.left, nodes.right, nodes.is_split, nodes.root
+    left = nodes.left
+    right = nodes.right
+    is_split = nodes.is_split
+    root = nodes.root
     sizes = np.repeat(nodes.sizes, nodes.sizes)
-    lower, higher = np.minimum(left, right), np.maximum(left, right)
+    lower = np.minimum(left, right)
+    higher = np.maximum(left, right)
     nodes.refuse(
         is_split & ((lower < 0) | (higher >= sizes)),
         lambda node: (
@@ -188,7 +197,8 @@ def _check_links(nodes: _Nodes, is_pruned: np.ndarray) -> bool:
     )
     nodes.refuse(is_split & (lower == 0), lambda node: "leads back to the root, in a cycle")
     splits = np.flatnonzero(is_split)
-    lefts, rights = (root + left)[splits], (root + right)[splits]
+    lefts = (root + left)[splits]
+    rights = (root + right)[splits]
     n_parents = np.bincount(np.concatenate([lefts, rights]), minlength=len(left))
     nodes.refuse(n_parents > 1, lambda node: "is a child twice: it is shared, or in a cycle")
     n_parents[nodes.offsets[:-1]] = 1
@@ -243,7 +253,8 @@ def _read_values(nodes: _Nodes, conditions: np.ndarray) -> np.ndarray:
     if width == 1:
         return np.where(nodes.is_split, value[:, 0], conditions)[:, None]
     if "leaf_weights" in nodes.trees[0]:  # Older releases keep leaves in base_weights alone.
-        is_leaf, row = ~nodes.is_split, nodes.right
+        is_leaf = ~nodes.is_split
+        row = nodes.right
         starts = offsets_of(is_leaf)[nodes.offsets]
         counts = np.diff(starts)
         nodes.refuse(
@@ -280,7 +291,8 @@ def _read_sets(
         nodes.refuse(is_bad, lambda node: problem)
 
     parts = [tree.integers("categories") for tree in nodes.trees]
-    codes, tree_starts = np.concatenate(parts, dtype=np.int64), offsets_of([len(p) for p in parts])
+    codes = np.concatenate(parts, dtype=np.int64)
+    tree_starts = offsets_of([len(p) for p in parts])
     refuse(listed + nodes.root[set_nodes] != set_nodes, "is absent from categories_nodes")
     refuse((sizes < 1) | (sizes > len(codes)), "has a categories_sizes entry out of range")
     starts = offsets_of(sizes)

@@ -60,7 +60,9 @@ def loads(content: bytes) -> Any:
 
 class _Reader:
     def __init__(self, content: bytes) -> None:
-        self.content, self.size, self.at = content, len(content), 0
+        self.content = content
+        self.size = len(content)
+        self.at = 0
 
     def value(self, depth: int) -> Any:
         marker = self._take(1)
@@ -137,12 +139,16 @@ class _Reader:
 
     def _read_arrays(self, members: dict[str, Any]) -> None:
         """A shortcut for runs of typed arrays under short keys, which is what trees are."""
-        content, at = self.content, self.at
+        content = self.content
+        at = self.at
         while match := _NAMED_ARRAY.match(content, at):
             key_length, key, marker, count_bytes = match.groups()
-            dtype, count, start = _DTYPES[marker], int.from_bytes(count_bytes), match.end()
+            dtype = _DTYPES[marker]
+            count = int.from_bytes(count_bytes)
+            start = match.end()
             stop = start + count * dtype.itemsize
             if len(key) != key_length[0] or stop > self.size:
                 break
-            members[key.decode()], at = np.frombuffer(content, dtype, count, start), stop
+            members[key.decode()] = np.frombuffer(content, dtype, count, start)
+            at = stop
         self.at = at

@@ -30,7 +30,9 @@ def base_score_of(model: Model) -> np.ndarray:
 
 
 def view_of(model: Model) -> View:
-    params, forest, linear = resolve_params(model.params), model.forest, model.linear
+    params = resolve_params(model.params)
+    forest = model.forest
+    linear = model.linear
     forest = replace(
         forest,
         threshold=_float32_thresholds(forest.threshold),
@@ -84,7 +86,8 @@ def model_of(view: View, schema: Schema, params: dict[str, Any]) -> Model:
     intercept = objective.score_to_margin(view.base_score.astype(np.float64))
     if not np.isfinite(intercept).all():
         raise ValueError(f"its base_score is outside the range of {view.objective}")
-    forest, linear = view.forest, view.linear
+    forest = view.forest
+    linear = view.linear
     threshold = np.zeros(len(forest.left))
     numeric = np.flatnonzero((forest.left >= 0) & (np.diff(forest.set_offsets) == 0))
     threshold[numeric] = widen_thresholds(forest.threshold[numeric])
