@@ -132,6 +132,22 @@ def test_xgboosts_model_sends_an_unseen_category_to_the_heavier_child(xgboost):
         assert longer.inplace_predict({"shop": "newer"}) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("common", [-1, 1])
+def test_an_unseen_category_joins_the_heavier_child_in_every_export(xgboost, common):
+    frame = shops(["a", "b", "c"] * 30 + ["d", "e", None] * 8)
+    booster = fit(frame, [common] * 90 + [-common] * 24, {"max_depth": 1})
+    expected = booster.inplace_predict(frame[:1])
+    codes = np.array([[5.0]])
+    for served in (
+        booster.inplace_predict({"shop": "new"}),
+        booster.to_xgboost().inplace_predict(codes),
+        treelite.gtil.predict(booster.to_treelite(), np.float32(codes)),
+        run_onnx(booster.to_onnx(), codes)[0],
+        run_onnx(booster.to_onnx(by_column=True), {"shop": np.array(["new"], object)})[0],
+    ):
+        assert_allclose(served.ravel(), expected, rtol=1e-6)
+
+
 def test_a_split_of_missing_against_all_categories_survives_every_export(xgboost):
     booster = fit(shops(["a", "b", None] * 9), [0, 0, 9] * 9, {"max_depth": 1}, 1)
     forest = booster.model.forest
