@@ -104,6 +104,7 @@ def infer_task(roles: dict[str, np.ndarray], settings: Settings) -> Task:
     if target is not None and target.dtype.kind not in "biufO":
         raise ValueError(f"The target holds {target.dtype}, not numbers or classes.")
     name: Any
+    name: str
     if "objective" in params:
         name, reason = objective_class(params["objective"]).task, "the objective was given"
         if settings.task not in (None, name):
