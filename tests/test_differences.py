@@ -549,7 +549,7 @@ def test_auc_of_queries(xgb):
     theirs, ours = (
         score(each, "auc", [3.0, 2, 1, 0], [0, 1, 0, 0], group=[4]) for each in (xgb, gb)
     )
-    assert (theirs, ours) == pytest.approx((3.5 / 6, 2 / 3), rel=1e-4)
+    assert (theirs, ours) == pytest.approx((5 / 6, 2 / 3), rel=1e-4)
 
 
 @row("Multiclass `auc` with an absent class")
