@@ -1,6 +1,7 @@
 """What kind of problem the labels pose, and so which objective to train."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -104,7 +105,6 @@ def infer_task(roles: dict[str, np.ndarray], settings: Settings) -> Task:
     if target is not None and target.dtype.kind not in "biufO":
         raise ValueError(f"The target holds {target.dtype}, not numbers or classes.")
     name: Any
-    name: str
     if "objective" in params:
         name, reason = objective_class(params["objective"]).task, "the objective was given"
         if settings.task not in (None, name):
