@@ -113,6 +113,28 @@ def test_workers_agree_with_one_process(name):
     np.testing.assert_array_equal(numbers, [expected] * 4)
 
 
+def test_workers_agree_on_position_bias_and_the_scores_that_xgboost_lacks():
+    info = {"label": CASES["map"].info["label"], "qid": np.arange(N_ROWS) // 10}
+    margin = CASES["map"].margin()
+
+    def work(worker, rows):
+        targets = targets_for(take(info, rows), collective=worker)
+        for index in range(2):
+            params = {"objective": "rank:map", "lambdarank_unbiased": True}
+            gradients_of(params, targets, margin[:, rows], index)
+        rowwise = targets_for({"label": info["label"][rows]}, collective=worker)
+        names = "f1", "r2", "average-precision", "poisson-deviance"
+        scores = [
+            score_of(name, {"objective": "binary:logistic"}, rowwise, margin[:, rows])
+            for name in names
+        ]
+        return [*targets.loss_states[2], *scores]
+
+    shares = [slice(0, 40), slice(40, 40), slice(40, N_ROWS)]
+    results = on_workers(lambda worker: work(worker, shares[worker.rank]), 3)
+    assert [each.result() for each in results] == [work(SOLO, slice(None))] * 3
+
+
 @pytest.mark.parametrize(
     ("objective", "message"), [("binary:logistic", "row 3 has 2"), ("rank:ndcg", "needs qid")]
 )
