@@ -13,7 +13,7 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.evaluation import CustomMetric
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
-from gpuboost.data.labels import decode_labels, find_classes, is_text, read_labels
+from gpuboost.data.labels import are_fractions, decode_labels, find_classes, is_text, read_labels
 from gpuboost.data.matrix import DMatrix, matrix_for
 from gpuboost.data.splits import Split, SplitKeys, looks_forward
 from gpuboost.explain.curves import plot_metric
@@ -132,7 +132,10 @@ def _read_frame(plan: FitPlan, X: Any, label: Any, info: dict[str, Any]) -> tupl
         X, label = frame.drop(label).to_native(), frame[label].to_native()
     labels, objective = read_labels(label, "label"), plan.params.get("objective")
     task = None if objective is None else objective_class(objective).task
-    if task in ("binary", "multiclass") or (task is None and is_text(labels)):
+    if task == "ranking" and info["qid"] is None:
+        raise ValueError("Ranking needs each row's query: pass qid.")
+    has_classes = task == "multiclass" or (task == "binary" and not are_fractions(labels))
+    if has_classes or (task is None and is_text(labels)):
         n_labels = 1 if labels.ndim == 1 else labels.shape[1]
         plan = plan.with_classes(find_classes(labels, "label"), n_labels, "label")
     return plan, plan.matrix(DataSet(X, label, info, "label"))
@@ -166,6 +169,7 @@ def cv(
     label: Any = None,
     weight: Any = None,
     base_margin: Any = None,
+    qid: Any = None,
     groups: Any = None,
     time: Any = None,
     full_output: bool = False,
@@ -176,7 +180,7 @@ def cv(
 
     Parameters
     ----------
-    dtrain, label, weight, base_margin
+    dtrain, label, weight, base_margin, qid
         A `DMatrix`; or a frame or array, with its labels or the name of their column. Under a
         classification objective, those labels may be of any type.
     nfold, stratified, shuffle, seed
@@ -210,10 +214,10 @@ def cv(
         verbose=verbose_eval,
     )
     if not isinstance(dtrain, DMatrix):
-        info = {"weight": weight, "base_margin": base_margin}
+        info = {"weight": weight, "base_margin": base_margin, "qid": qid}
         plan, dtrain = _read_frame(plan, dtrain, label, info)
-    elif any(given is not None for given in (label, weight, base_margin)):
-        raise ValueError("A DMatrix has its own label, weight and base_margin.")
+    elif any(given is not None for given in (label, weight, base_margin, qid)):
+        raise ValueError("A DMatrix has its own label, weight, base_margin and qid.")
     dtrain = dtrain.for_training()
     splits = plan.folds(
         dtrain, nfold if folds is None else folds, stratify=stratified, shuffle=shuffle, seed=seed

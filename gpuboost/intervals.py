@@ -19,6 +19,7 @@ from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.splits import choose_held_out, make_folds
 from gpuboost.folds import run_folds
+from gpuboost.model.file import encode_model
 from gpuboost.output import to_output
 from gpuboost.plan import Fit, FitPlan
 
@@ -103,7 +104,7 @@ def calibrate(booster: Booster, data: DMatrix, predictions: Array) -> None:
     scale, stored = np.interp(middle, knots, sizes), {"knots": knots, "sizes": sizes}
     if len(rows) >= _SPREAD_ROWS:
         spread, factors = _fit_spread(booster, data.slice(rows, allow_groups=True), errors / scale)
-        stored["spread"] = np.frombuffer(bytes(spread.save_raw()), np.uint8)
+        stored["spread"] = np.frombuffer(encode_model(spread.model, {}, "ubj"), np.uint8)
         scale = scale * factors
     scores = np.sort(np.maximum(low - label, label - high) / scale)
     ranks = np.unique(np.linspace(1, len(scores), _KEPT_SCORES).round())

@@ -185,5 +185,9 @@ def test_a_frame_with_any_labels_and_a_result_that_predicts_and_plots():
     np.testing.assert_allclose(numbers.predict(X), mean, atol=1e-12)
     by_time = gb.cv(PARAMS, X, 2, label=Y, time=np.arange(900), full_output=True)
     np.testing.assert_array_equal(by_time.predict(X), by_time.models[-1].inplace_predict(X))
+    soft = gb.cv({"objective": "binary:logistic"}, X, 1, label=X[:, 0] / 5, full_output=True)
+    assert soft.predict(X).dtype == float
+    with pytest.raises(ValueError, match="pass qid"):
+        gb.cv({"objective": "rank:ndcg"}, X, label=Y > 0)
     with pytest.raises(TypeError, match="with label set"):
         gb.cv(PARAMS, frame)

@@ -72,6 +72,9 @@ def test_the_same_search_is_run_and_can_be_repeated(run):
     np.testing.assert_array_equal(saved(), model.fit(X, Y, groups="shop").predict(X))
     assert printed["tuning"]["best"] == model.best_index_ and "mean of 3 models" in printed["text"]
     assert run("train --repeat m.run.json --model again.json")["is_identical"]
+    run("predict m.json t.csv --interval 0.8 --output out.csv")
+    bounds = pd.read_csv("out.csv")[["lower", "upper"]]
+    np.testing.assert_allclose(bounds, model.predict_interval(X, 0.8))
 
 
 @pytest.mark.parametrize(
@@ -95,11 +98,15 @@ def test_options_that_cannot_work_are_refused(refused, line, message):
 
 
 def test_exports_predict_as_the_model_does(run, xgboost, monkeypatch):
+    import onnxruntime
     import treelite
 
     run(f"{TRAIN} --rounds 3")
     for name in ("m.onnx", "m.ubj", "m.treelite"):
         run(f"export m.json --output {name}")
+    inputs = {name: X[name].to_numpy(object if name == "shop" else float) for name in X}
+    (served,) = onnxruntime.InferenceSession("m.onnx").run(["prediction"], inputs)
+    np.testing.assert_allclose(served.ravel(), saved())
     coded = X.astype({"shop": "category"})
     theirs = xgboost.Booster(model_file="m.ubj").inplace_predict(coded)
     np.testing.assert_allclose(theirs, saved(), atol=1e-5)  # It sums in float32.

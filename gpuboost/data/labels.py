@@ -75,6 +75,15 @@ def is_text(labels: Array) -> bool:
     return isinstance(labels, _CodedText) or labels.dtype.kind in "OU"
 
 
+def are_fractions(labels: Array) -> bool:
+    """Whether `read_labels`'s result has numbers that are not whole, such as probabilities."""
+    if is_text(labels) or labels.dtype.kind != "f":
+        return False
+    home = home_of(labels)
+    with home.activate():
+        return bool(home.to_host((labels % 1 > 0).any()))
+
+
 def find_classes(labels: Array, name: str = "y") -> np.ndarray:
     """Return the distinct values of `read_labels`'s result, sorted, on the host."""
     if isinstance(labels, _CodedText):

@@ -43,6 +43,7 @@ class XGBModel(FittedModel):
 
     # Under metadata routing, a search's groups go to its splitter alone unless asked for.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
+    _reads_direction = False  # Uses `maximize` for more than early stopping.
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -161,7 +162,11 @@ class XGBModel(FittedModel):
         self._check_array(training.X)
         if feature_weights is not None and self.feature_weights is not None:
             raise ValueError("Give feature_weights to the constructor or to fit, not to both.")
-        if self.maximize is not None and not self.early_stopping_rounds and self._kind != "ranker":
+        if (
+            self.maximize is not None
+            and not self.early_stopping_rounds
+            and not self._reads_direction
+        ):
             raise ValueError(
                 "maximize needs early_stopping_rounds; the EarlyStopping callback has its own."
             )

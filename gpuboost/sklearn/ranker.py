@@ -48,6 +48,7 @@ class GPUBoostRanker(XGBModel, defaults={"objective": _DEFAULT_OBJECTIVE}):
     """
 
     _kind = "ranker"
+    _reads_direction = True
 
     def fit(  # type: ignore[override]
         self,

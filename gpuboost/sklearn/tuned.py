@@ -52,6 +52,7 @@ def _results(tuned: Tuned) -> dict[str, Any]:
 
 class _Tuning(XGBModel):
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+    _reads_direction = True
 
     best_params_: dict[str, Any]
     best_index_: int
@@ -148,7 +149,7 @@ class _Tuning(XGBModel):
     def load_model(self, fname: ModelSource) -> None:
         """Read a saved model. A file holds no search results, so any earlier ones are removed."""
         super().load_model(fname)
-        for name in _Tuning.__annotations__:
+        for name in filter(lambda name: name.endswith("_"), _Tuning.__annotations__):
             self.__dict__.pop(name, None)
 
     def _take_over(self, params: dict[str, Any]) -> None:
