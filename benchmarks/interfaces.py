@@ -18,15 +18,15 @@ from benchmarks.timing import LIBRARIES, Bench, make_parser
 _CALLS = 1000
 _FIRST_FIT = """
 import sys, time, numpy
-name, device = sys.argv[1:]
+name, device, threads, clock = sys.argv[1:]
 if device != "cpu":
     import cupy
     cupy.zeros(1)
 x = numpy.random.default_rng(0).random((1000, 10))
-started = time.perf_counter()
+started = getattr(time, clock)()
 library = __import__(name)
-library.train({"device": device}, library.DMatrix(x, x[:, 0]), 10)
-print(time.perf_counter() - started)
+library.train({"device": device, "nthread": int(threads)}, library.DMatrix(x, x[:, 0]), 10)
+print(getattr(time, clock)() - started)
 """
 
 
@@ -143,13 +143,16 @@ def shap(bench: Bench) -> None:
 
 
 def first_fit(bench: Bench) -> None:
+    command = [sys.executable, "-c", _FIRST_FIT]
+    how = str(bench.options.threads), bench.options.clock
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"CUPY_CACHE_DIR": cache, "CUDA_CACHE_PATH": cache}
         for state in ("cold", "warm"):
-            command = [sys.executable, "-c", _FIRST_FIT]
             seconds = {
                 name: float(
-                    subprocess.check_output([*command, name, bench.device_of(lib)], env=environment)
+                    subprocess.check_output(
+                        [*command, name, bench.device_of(lib), *how], env=environment
+                    )
                 )
                 for name, lib in LIBRARIES.items()
             }

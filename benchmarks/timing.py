@@ -28,6 +28,12 @@ def make_parser(description: str | None, names: Iterable[str]) -> argparse.Argum
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=3, help="runs to take the median of")
     parser.add_argument("--threads", type=int, default=0, help="CPU threads; 0 means all")
+    parser.add_argument(
+        "--clock",
+        choices=["perf_counter", "process_time"],
+        default="perf_counter",
+        help="process_time is CPU time, for one thread of a busy machine",
+    )
     parser.add_argument("--seed", type=int, default=0, help="chooses the generated tasks")
     parser.add_argument("--json", type=Path, help="also write the results here")
     return parser
@@ -49,7 +55,10 @@ class Bench:
         self.failed: list[str] = []
         gpuboost.set_config(verbosity=0)
         xgboost.set_config(use_cuda_async_pool=self.is_peer_on_gpu, nthread=options.threads)
-        self.machine = f"{options.threads or os.cpu_count()} CPU threads ({platform.machine()})"
+        n_threads = options.threads or os.cpu_count()
+        self.machine = f"{n_threads} CPU thread{'s' * (n_threads != 1)} ({platform.machine()})"
+        if options.clock == "process_time":
+            self.machine += ", CPU time"
         if self.on_gpu:
             self.machine = f"{self.backend.description}, {self.machine}"
         if self.on_gpu and not self.is_peer_on_gpu:
@@ -97,14 +106,15 @@ class Bench:
         """Return the median seconds and the last result. A GPU always gets a warm-up."""
         if warm_up or self.on_gpu:
             (warm_up or work)()
+        clock = getattr(time, self.options.clock)
         seconds, result = [], None
         for _ in range(self.options.repeats):
             result = None  # Free it before the clock starts.
             self.wait()
-            started = time.perf_counter()
+            started = clock()
             result = work()
             self.wait()
-            seconds.append(time.perf_counter() - started)
+            seconds.append(clock() - started)
         return float(np.median(seconds)), result
 
     def report(
