@@ -50,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) bin_narrow(
 #pragma unroll 4
     for (int i = warp; i < here; i += BLOCK_ROWS / WARP) {
       i64 cell = (first + i) * n_features + feature;
-      int code = feature < 0 ? 0
+      int code = feature < 0 ? i  // Padding is counted too, and spread out its counters seldom wrap.
           : is_double ? narrow_code((const double*)tables + table + lane, ((const double*)values)[cell], unknown)
                       : narrow_code(staged_floors + lane, ((const float*)values)[cell], unknown);
       transposed[lane][i] = code;

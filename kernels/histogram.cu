@@ -39,6 +39,8 @@ struct Job {
 struct Stretch {
   int segment, plane, group, start, stop;
   bool is_first, is_last;  // Of the segment's parts.
+
+  __device__ bool is_whole() const { return is_first && is_last; }
 };
 
 template <class Visit>
@@ -99,70 +101,66 @@ struct Source {
 struct Counters {
   int* low;
   int* high;
+  int count;
   bool carried;
 
-  __device__ Counters(const Job& job) : high(job.carries + (i64)blockIdx.x * job.n_counters), carried(false) {
+  __device__ Counters(const Job& job) : high(job.carries + (i64)blockIdx.x * job.n_counters), count(job.n_counters), carried(false) {
     extern __shared__ int shared[];
     low = shared;
+  }
+  __device__ void start() {
     __syncthreads();  // The last stretch's are still being read.
 #pragma unroll 4
-    for (int i = threadIdx.x; i < job.n_counters / 4; i += blockDim.x) ((int4*)low)[i] = make_int4(0, 0, 0, 0);
+    for (int i = threadIdx.x; i < count / 4; i += blockDim.x) ((int4*)low)[i] = make_int4(0, 0, 0, 0);
     __syncthreads();
   }
-  __device__ void carry(int index, int amount) {
-    if (!amount) return;
+  __device__ void carry(u32 index, int amount) {
     atomicAdd(high + index, amount);
     carried = true;
   }
-  // For a counter that held `before` when `term` was added.
-  __device__ void carry_if_wrapped(int index, int before, int term) {
-    int after = (u32)before + term;
-    if (((before ^ after) & (term ^ after)) < 0) carry(index, term < 0 ? -1 : 1);
-  }
   __device__ void finish() { carried = __syncthreads_or(carried); }
-};
 
-__device__ bool is_huge(float2 pair) { return fmaxf(fabsf(pair.x), fabsf(pair.y)) >= 0x1p31f; }
-__device__ int high_part(i64 value) { return (value - (int)value) >> 32; }
-
-// Two threads take the g and h of each of `width` lanes, and the rest of the block the next codes.
-struct Writer {
-  int channel, lane, first_code, code_step;
-
-  __device__ Writer(int width) : channel(threadIdx.x & 1), lane(threadIdx.x / 2 % width), first_code(threadIdx.x / 2 / width), code_step(blockDim.x / 2 / width) {}
-
-  // Code c's sum is in the counters first + c * step + 16 * copy.
-  template <int COPIES> __device__ void write(const Counters& counters, int first, int step, const Lane& own, Sums* cells, bool stores) const {
-    const int AT_ONCE = 8;
-    if (first_code >= code_step) return;
-    i64* out = (i64*)(cells + own.cell + first_code * own.step) + channel;
-    int out_step = 2 * code_step * own.step, index = first + first_code * step, index_step = code_step * step;
-    for (int left = own.n_codes - first_code; left > 0; left -= AT_ONCE * code_step, out += AT_ONCE * out_step, index += AT_ONCE * index_step) {
-      i64 sums[AT_ONCE] = {};
+  // Adds counters first, first + step, ... to `sums`, and zeroes their carries.
+  template <int N> __device__ void take(int first, int step, i64 (&sums)[N]) {
 #pragma unroll
-      for (int copy = 0; copy < 16 * COPIES; copy += 16) {
+    for (int j = 0; j < N; ++j) sums[j] += low[first + j * step];
+    if (!carried) return;
+    int highs[N];
 #pragma unroll
-        for (int j = 0; j < AT_ONCE; ++j) sums[j] += j * code_step < left ? counters.low[index + j * index_step + copy] : 0;
-        if (!counters.carried) continue;
-        int highs[AT_ONCE];
+    for (int j = 0; j < N; ++j) highs[j] = high[first + j * step];
 #pragma unroll
-        for (int j = 0; j < AT_ONCE; ++j) highs[j] = j * code_step < left ? counters.high[index + j * index_step + copy] : 0;
-#pragma unroll
-        for (int j = 0; j < AT_ONCE; ++j)
-          if (highs[j]) sums[j] += highs[j] * (1LL << 32), counters.high[index + j * index_step + copy] = 0;
-      }
-      if (stores) {
-#pragma unroll
-        for (int j = 0; j < AT_ONCE; ++j)
-          if (j * code_step < left) out[j * out_step] = sums[j];
-      } else {
-#pragma unroll
-        for (int j = 0; j < AT_ONCE; ++j)
-          if (sums[j]) atomic_add(out + j * out_step, sums[j]);
-      }
+    for (int j = 0; j < N; ++j) {
+      sums[j] += (i64)((u64)highs[j] << 32);
+      if (highs[j]) high[first + j * step] = 0;
     }
   }
 };
+
+__device__ int high_part(i64 value) { return (value - (int)value) >> 32; }
+
+// A counter wraps if, mirrored, it holds more than `room` when the term is added.
+struct Term {
+  int value, mirror, room;
+
+  __device__ Term(int value) : value(value), mirror(value >> 31), room(LARGEST_INT - (value ^ mirror) + mirror) {}
+  __device__ bool wraps(int before) const { return (before ^ mirror) > room; }
+};
+
+// Writes one channel of a lane's codes first, first + code_step, ...
+template <int N> __device__ void write_cells(const i64 (&sums)[N], Sums* cells, const Lane& lane, int first, int code_step, bool stores) {
+  i64* out = (i64*)(cells + lane.cell + first * lane.step) + (threadIdx.x & 1);
+  int left = lane.n_codes - first;
+  i64 out_step = 2 * code_step * lane.step;
+  if (stores) {
+#pragma unroll
+    for (int j = 0; j < N; ++j, out += out_step)
+      if (j * code_step < left) *out = sums[j];
+  } else if (left > 0) {  // Codes that the lane lacks have no rows.
+#pragma unroll
+    for (int j = 0; j < N; ++j, out += out_step)
+      if (sums[j]) atomic_add(out, sums[j]);
+  }
+}
 
 __device__ void add_squares(const Trees& trees, const Job& job, const Source& source, const Stretch& stretch) {
   if (!job.sums_squares || stretch.group || stretch.plane == trees.leaf_size) return;
@@ -195,60 +193,59 @@ template <int WIDTH>
 __device__ __forceinline__ void add_narrow_rows(const Source& source, const Stretch& stretch, const u8* base, int stride, Counters& counters) {
   const int BATCH = 8;  // Cells whose atomics are in flight together.
   int half = threadIdx.x & 1, turn = threadIdx.x >> 1 & 15, step = blockDim.x * 16 / WIDTH;
-  u32 live = __ballot_sync(ALL_LANES, source.lanes[lane_id() % WIDTH].n_codes > 0);
-  if (!live) return;
   if (WIDTH == WARP) base += 16 * half;
   // A counter's address is code << 8 | lane << 2: one byte of a word of codes, one of a word of banks, and zeros.
   u32 banks = 0x0c080400 ^ 0x04040404 * (16 * half + turn), selector = 0xcc04 | (turn & 3) << 4;
 
   // Each row's codes are loaded one turn ahead, and its number two turns ahead.
   int place = stretch.start + threadIdx.x * 16 / WIDTH, stop = stretch.stop;
-  if (place >= stop) return;
-  u32 row = source.row(place);
+  u32 row = place < stop ? source.row(place) : 0;
   uint4 next_codes;
   float2 next_pair;
   auto load = [&](int ahead) {
+    if (ahead >= stop) return;
     next_codes = *(const uint4*)(base + (u64)row * (u32)stride);
     next_pair = source.pair(ahead, row);
     if (ahead + step < stop) row = source.row(ahead + step);
   };
+  bool is_wanted = source.lanes[lane_id()].n_codes;
+  counters.start();
+  if (!__any_sync(ALL_LANES, is_wanted)) return;
   for (load(place); place < stop; place += step) {
     uint4 held = turn & 4 ? make_uint4(next_codes.y, next_codes.x, next_codes.w, next_codes.z) : next_codes;
     if (turn & 8) held = make_uint4(held.z, held.w, held.x, held.y);
     float2 pair = in_units(next_pair, source.scale);
-    if (place + step < stop) load(place + step);
+    load(place + step);
     u32 words[4] = {held.x, held.y, held.z, held.w};
     auto address = [&](int j) { return permute(words[j / 4], banks ^ 0x10101010 * (j / 4), selector ^ 0x11 * (j % 4)); };
-    auto is_live = [&](u32 address) { return live >> (address / 4 % WARP) & 1; };
-    int g = __float2int_rn(pair.x), h = __float2int_rn(pair.y);
-    if (is_huge(pair)) {
+    int low_g = __float2int_rn(pair.x), low_h = __float2int_rn(pair.y);
+    if (fmaxf(fabsf(pair.x), fabsf(pair.y)) >= 0x1p31f) {
       Sums whole = {__float2ll_rn(pair.x), __float2ll_rn(pair.y)};
-      g = whole.g, h = whole.h;
+      low_g = whole.g, low_h = whole.h;
 #pragma unroll
-      for (int j = 0; j < 16; ++j)
-        if (is_live(address(j))) counters.carry(address(j) / 4, high_part(whole.g)), counters.carry(address(j) / 4 + WARP, high_part(whole.h));
+      for (int j = 0; j < 16; ++j) counters.carry(address(j) / 4, high_part(whole.g)), counters.carry(address(j) / 4 + WARP, high_part(whole.h));
     }
-    if (!(g | h)) continue;
-    // A counter can only wrap from these values on; a negative g mirrors the counters.
-    int mirror = g >> 31, g_limit = LARGEST_INT - (g ^ mirror), h_limit = h < 0 ? ~LARGEST_INT : LARGEST_INT - h;
+    if (!(low_g | low_h)) continue;
+    Term g(low_g), h(low_h);
 #pragma unroll
     for (int first = 0; first < 16; first += BATCH) {
+      u32 addresses[BATCH];
       int g_before[BATCH], h_before[BATCH], g_most = ~LARGEST_INT, h_most = ~LARGEST_INT;
 #pragma unroll
       for (int j = 0; j < BATCH; ++j) {
-        int* counter = (int*)((char*)counters.low + address(first + j));
-        g_before[j] = atomicAdd(counter, g);
-        h_before[j] = atomicAdd(counter + WARP, h);
+        int* counter = (int*)((char*)counters.low + (addresses[j] = address(first + j)));
+        g_before[j] = atomicAdd(counter, g.value);
+        h_before[j] = atomicAdd(counter + WARP, h.value);
       }
 #pragma unroll
-      for (int j = 0; j < BATCH; ++j) g_most = max(g_most, g_before[j] ^ mirror), h_most = max(h_most, h_before[j]);
-      if (g_most < g_limit && h_most < h_limit) continue;
+      for (int j = 0; j < BATCH; ++j) g_most = max(g_most, g_before[j] ^ g.mirror), h_most = max(h_most, h_before[j]);
+      auto carry_wraps = [&](const Term& term, const int (&before)[BATCH], int channel) {
 #pragma unroll
-      for (int j = 0; j < BATCH; ++j)
-        if (((g_before[j] ^ mirror) >= g_limit || h_before[j] >= h_limit) && is_live(address(first + j))) {
-          counters.carry_if_wrapped(address(first + j) / 4, g_before[j], g);
-          counters.carry_if_wrapped(address(first + j) / 4 + WARP, h_before[j], h);
-        }
+        for (int j = 0; j < BATCH; ++j)
+          if (term.wraps(before[j])) counters.carry(addresses[j] / 4 + channel * WARP, term.mirror | 1);
+      };
+      if (g_most > g.room) carry_wraps(g, g_before, 0);
+      if (h_most > h.room || h.mirror) carry_wraps(h, h_before, 1);  // Hessians are seldom negative.
     }
   }
 }
@@ -257,15 +254,22 @@ __device__ __forceinline__ void add_narrow_rows(const Source& source, const Stre
 template <int WIDTH>
 __device__ __forceinline__ void build_tiles(
     const Trees& trees, const Codes& codes, const Listing& listing, const Job& job, const u8* narrow, i64 tree_bytes, int stride) {
+  const int AT_ONCE = 8;
   for_each_stretch(trees, codes, listing, job, [&](const Stretch& stretch) {
     Source source(trees, codes, listing, job, stretch);
     Counters counters(job);
     add_narrow_rows<WIDTH>(source, stretch, narrow + source.tree * tree_bytes + stretch.group * WARP, stride, counters);
-    Writer writer(WIDTH);
-    Lane own = source.lanes[writer.lane];
+    // Two threads take the g and h of each lane, and the rest of the block the next codes.
+    int lane = threadIdx.x / 2 % WIDTH, code_step = blockDim.x / 2 / WIDTH;
+    Lane own = source.lanes[lane];
     counters.finish();
-    bool stores = stretch.is_first && stretch.is_last && !job.adds;
-    writer.write<WARP / WIDTH>(counters, writer.channel * WARP + writer.lane, 2 * WARP, own, source.cells, stores);
+    // Lanes without codes have counted too, so they may have carries.
+    for (int code = threadIdx.x / 2 / WIDTH; code < (counters.carried ? 256 : own.n_codes); code += AT_ONCE * code_step) {
+      i64 sums[AT_ONCE] = {};
+#pragma unroll
+      for (int copy = lane; copy < lane + WARP; copy += WIDTH) counters.take((2 * code + (threadIdx.x & 1)) * WARP + copy, 2 * WARP * code_step, sums);
+      write_cells(sums, source.cells, own, code, code_step, stretch.is_whole() && !job.adds);
+    }
     add_squares(trees, job, source, stretch);
   });
 }
@@ -280,6 +284,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_narrow_half(
   build_tiles<16>(trees, codes, listing, job, narrow, tree_bytes, stride);
 }
 
+template <int N> struct Zeros { i64 items[N]; };
+
 // Counters are [g or h][the group's lanes, one after another]. A thread keeps to one lane, so
 // neighbours read neighbouring codes.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_wide(Trees trees, Codes codes, Listing listing, Job job) {
@@ -290,6 +296,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_wide(Trees tree
     Lane own = source.lanes[threadIdx.x % width];
     bool takes_part = offset < step && trees.features[(i64)source.tree * trees.n_features + own.feature];
     Counters counters(job);
+    counters.start();
     for (int first = stretch.start + offset; takes_part && first < stretch.stop; first += AT_ONCE * step) {
       u32 rows[AT_ONCE], held[AT_ONCE];
       float2 pairs[AT_ONCE];
@@ -306,14 +313,21 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_wide(Trees tree
         Sums pair = fixed_pair(pairs[j], source.scale);
         int index = own.counter + held[j], g = pair.g, h = pair.h;
         int g_before = atomicAdd(counters.low + index, g), h_before = atomicAdd(counters.low + to_h + index, h);
-        counters.carry(index, high_part(pair.g + g_before));
-        counters.carry(to_h + index, high_part(pair.h + h_before));
+        if (int amount = high_part(pair.g + g_before)) counters.carry(index, amount);
+        if (int amount = high_part(pair.h + h_before)) counters.carry(to_h + index, amount);
       }
     }
-    Writer writer(width);
-    own = source.lanes[writer.lane];
+    own = source.lanes[threadIdx.x / 2 % width];
+    int code = threadIdx.x / 2 / width, code_step = blockDim.x / 2 / width, first = (threadIdx.x & 1) * to_h + own.counter;
     counters.finish();
-    writer.write<1>(counters, writer.channel * to_h + own.counter, 1, own, source.cells, stretch.is_first && stretch.is_last && !job.adds);
+    auto write = [&](auto sums) {
+      counters.take(first + code, code_step, sums.items);
+      write_cells(sums.items, source.cells, own, code, code_step, stretch.is_whole() && !job.adds);
+    };
+    if (code < code_step) {
+      for (; code + 7 * code_step < own.n_codes; code += 8 * code_step) write(Zeros<8>{});
+      for (; code < own.n_codes; code += code_step) write(Zeros<1>{});
+    }
     add_squares(trees, job, source, stretch);
   });
 }

@@ -26,7 +26,7 @@ struct Threshold {
   __device__ Offer offer(double score) const { return {score, feature, bin, has_missing ? missing_left : NONE_MISSING, 0, 0}; }
 };
 
-// Reads RUN cells from `first` on, with zeros for code 0 and from `n_codes` on.
+// Reads RUN cells from `first` on, with zeros from `n_codes` on.
 template <int RUN> __device__ __forceinline__ void read_run(const Cells& cells, int plane, int first, int n_codes, bool keeps, Sums (&run)[RUN]) {
   i64 at = cells.place(plane, first);
   int count = n_codes - first;
@@ -47,7 +47,6 @@ template <int RUN> __device__ __forceinline__ void read_run(const Cells& cells, 
     for (int j = 0; j < RUN; ++j)
       if (j < count) derived[j * cells.step] = run[j];
   }
-  if (!first) run[0] = {0, 0};
 }
 
 // Returns `carry` plus the runs before this thread's. If `goes_on`, adds all the runs to `carry`.
@@ -102,7 +101,7 @@ __device__ __forceinline__ void search_plain(const Trees& trees, const Scan& sca
   const int RUN = 8;
   __shared__ float4 tops[WARPS / 4];
   __shared__ Best bests[WARPS];
-  __shared__ Sums lefts[WARPS];
+  __shared__ Sums lefts[WARPS], missings[PANEL];
   int panel = blockIdx.x % n_panels, warp = threadIdx.x / WARP;
   Lane lane = panels[panel * PANEL + threadIdx.x % PANEL];
   Cells cells(trees, scan, level, above, blockIdx.x / n_panels, lane);
@@ -110,14 +109,14 @@ __device__ __forceinline__ void search_plain(const Trees& trees, const Scan& sca
   double2 units = trees.units[cells.tree];
   if (!cells.is_open) return;
   int height = of_lane(lane.n_codes, 0), n_codes = cells.is_allowed || (cells.is_built && cells.derived) ? lane.n_codes : 0;
-  Sums missing = cells(0, 0);
   RoughScore rough(trees, total, units);
   Best best = Best::none();
 
   for (int first = threadIdx.x / PANEL * RUN, end = RUNS * RUN;; first += RUNS * RUN, end += RUNS * RUN) {
     Sums run[RUN];
     read_run(cells, 0, first, n_codes, true, run);
-    Sums before = sums_before(run, carry, end < height), left = before;
+    if (!first) missings[threadIdx.x] = run[0], run[0] = {0, 0};
+    Sums before = sums_before(run, carry, end < height), left = before, missing = missings[threadIdx.x % PANEL];
     bool has_missing = missing.any(), takes_part = cells.is_allowed && first < n_codes;
     float scores[2 * RUN], top = -1;
 #pragma unroll
@@ -160,11 +159,11 @@ __device__ __forceinline__ void search_plain(const Trees& trees, const Scan& sca
   make_offer(trees, scan, cells, panel, Threshold::of(bests[winner].order).offer(bests[winner].score));
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_plain(Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) scan_plain(Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels) {
   search_plain<false>(trees, scan, level, above, panels, n_panels);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_plain_alpha(Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) scan_plain_alpha(Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels) {
   search_plain<true>(trees, scan, level, above, panels, n_panels);
 }
 
@@ -190,8 +189,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_thresholds(
       for (int plane = 0; plane < trees.n_planes; ++plane) {
         double2 units = trees.units[cells.tree * trees.n_planes + plane];
         double2 total = in_real(trees.sums[cells.node * trees.n_planes + plane], units);
-        Sums run[RUN], carry = start ? carries[plane * PANEL] : missing_left ? cells(plane, 0) : Sums{0, 0};
+        Sums run[RUN], carry = start ? carries[plane * PANEL] : Sums{0, 0};
         read_run(cells, plane, first, n_codes, !missing_left, run);
+        if (!first && !missing_left) run[0] = {0, 0};
         Sums left = sums_before(run, carry, goes_on);
         if (goes_on && threadIdx.x < PANEL) carries[plane * PANEL] = carry;
         __syncthreads();

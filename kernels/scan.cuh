@@ -112,19 +112,28 @@ __device__ inline void make_offer(const Trees& trees, const Scan& scan, const Ce
   __syncwarp();
   if (!__any_sync(ALL_LANES, is_last)) return;
 
+  // Each lane keeps its best offer whole, which saves a trip to memory for the winner.
   Best best = Best::none();
+  Offer won = {};
+  Sums first_plane = {};
 #pragma unroll 2
-  for (int other = lane_id(); other < scan.n_offers; other += WARP)
-    best = Best::of(best, {offers[other].score, (u64)offers[other].feature << 32 | other});
-  best = of_lane(best, best_lane(best));
+  for (int other = lane_id(); other < scan.n_offers; other += WARP) {
+    Offer own = offers[other];
+    Sums sums = *offered_sums(trees, scan, cells, other);
+    Best claim = {own.score, (u64)own.feature << 32 | other};
+    if (claim.beats(best)) best = claim, won = own, first_plane = sums;
+  }
+  int winner = best_lane(best);
+  if (lane_id() == winner && best.exists()) {
+    Node& node = trees.nodes[cells.node];
+    node.feature = won.feature, node.bin = won.bin, node.missing_left = won.missing_left;
+    trees.gain[cells.node] = won.score, trees.left_sums[cells.node * trees.n_planes] = first_plane;
+  }
+  if (trees.n_planes == 1 && !trees.set_words) return;
+  best = of_lane(best, winner), won = of_lane(won, winner);
   if (!best.exists()) return;
-  Offer won = offers[(u32)best.order];
   const Sums* sums = offered_sums(trees, scan, cells, (u32)best.order);
-  for (int plane = lane_id(); plane < trees.n_planes; plane += WARP) trees.left_sums[cells.node * trees.n_planes + plane] = sums[plane];
+  for (int plane = 1 + lane_id(); plane < trees.n_planes; plane += WARP) trees.left_sums[cells.node * trees.n_planes + plane] = sums[plane];
   for (int word = lane_id(); won.n_words && word < trees.set_words; word += WARP)
     trees.sets[cells.node * trees.set_words + word] = word < won.n_words ? scan.sets[cells.task * scan.n_words + won.first_word + word] : 0;
-  if (lane_id()) return;
-  Node& node = trees.nodes[cells.node];
-  node.feature = won.feature, node.bin = won.bin, node.missing_left = won.missing_left;
-  trees.gain[cells.node] = won.score;
 }

@@ -95,7 +95,7 @@ struct alignas(16) Lane {
 };
 
 // The rows of one slot of one tree. Its work is its rows and SEGMENT_WORK, for writing its cells.
-#define SEGMENT_WORK 512
+#define SEGMENT_WORK 1024
 struct alignas(16) Segment {
   i64 work_so_far;  // Its own included. An unused segment has none.
   int start;        // In the tree's list.

@@ -27,7 +27,7 @@ def test_the_last_rows_of_a_page_of_5_billion_cells(cuda):
     level, rows = Level(1, 1, 2, subtracts=True), cuda.track_rows(trees, Page(0, 50, ()), 3, True)
     listing = rows.listing.fields
     listing["rows"][0] = xp.arange(at, N_ROWS)
-    listing["segments"][:4] = cuda.to_device(np.array([50 + 512, 0, 0, 50], np.int32))
+    listing["segments"][:4] = cuda.to_device(np.array([50 + 1024, 0, 0, 50], np.int32))
     trees.cache.clear()
     trees.gradients = xp.zeros((1, 1, N_ROWS, 2), np.float32)
     trees.gradients[0, 0, at:] = 1

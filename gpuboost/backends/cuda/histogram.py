@@ -11,9 +11,9 @@ from gpuboost.backends.cuda.route import Rows
 from gpuboost.backends.cuda.source import Struct
 from gpuboost.backends.state import Array, Histograms, Page, Trees
 
-_BLOCK_THREADS = 1024  # One block a multiprocessor: each block more is one more to add up.
+_THREADS_A_MULTIPROCESSOR = 1024
 _NARROW_COUNTERS = 256 * 2 * TILE
-_SEGMENT_WORK = 512  # As in kernels/state.cuh.
+_SEGMENT_WORK = 1024  # As in kernels/state.cuh.
 _LEAST_SHARE = 1024
 
 
@@ -66,6 +66,7 @@ def build_histograms(
     columns: Columns,
     histograms: Histograms,
 ) -> None:
+    device = gpu.device
     built, is_root = histograms.built, not histograms.level.depth
     is_clear = histograms.adds or rows.cleared is built
     if not is_clear and built.nbytes <= rows.most_cleared_bytes:
@@ -77,13 +78,17 @@ def build_histograms(
 
     def launch(kernel: str, lanes: Array, n_counters: int, is_first: bool, *args: object) -> None:
         n_groups = lanes.shape[1]
-        n_blocks = min(gpu.device.n_multiprocessors, -(-n_groups * pass_work // _LEAST_SHARE))
+        # Each block more is one more to add up, but two overlap their waits between segments.
+        each = 1 + (n_groups * n_segments >= device.n_multiprocessors and 8 * n_counters < device.shared_bytes)
+        n_blocks = min(each * device.n_multiprocessors, -(-n_groups * pass_work // _LEAST_SHARE))
+        shape = (n_blocks,), _THREADS_A_MULTIPROCESSOR // each
+        most_blocks = device.n_multiprocessors * (1 + (8 * n_counters < device.shared_bytes))
         job = Struct(
             "histogram",
             "Job",
             lanes=lanes,
             built=built,
-            carries=trees.scratch("carries", (gpu.device.n_multiprocessors, n_counters), np.int32),
+            carries=trees.scratch("carries", (most_blocks, n_counters), np.int32),
             tree_lanes=n_groups * TILE * (len(lanes) > 1),
             n_groups=n_groups,
             n_counters=n_counters,
@@ -96,8 +101,8 @@ def build_histograms(
             least_share=_LEAST_SHARE,
         )
         if not is_clear:
-            gpu.launch("histogram.clear_shared", (n_blocks,), _BLOCK_THREADS, *common, job)
-        gpu.launch(kernel, (n_blocks,), _BLOCK_THREADS, *common, job, *args, shared=4 * n_counters)
+            gpu.launch("histogram.clear_shared", *shape, *common, job)
+        gpu.launch(kernel, *shape, *common, job, *args, shared=4 * n_counters)
 
     if columns.stride:
         kernel = "histogram.build_narrow" + "_half" * (columns.stride < TILE)
