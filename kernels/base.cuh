@@ -39,7 +39,19 @@ __device__ inline u32 permute(u32 low, u32 high, u32 selectors) {
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
   return bytes;
 }
+// The compiler would widen a factor that a loop keeps, and then multiply in 64 bits.
+__device__ inline u64 wide_product(u32 a, u32 b) {
+  u64 product;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+}
+// These hide where a value came from. Short of registers, the compiler works it out again on every turn of a loop.
+__device__ inline void hold(u32& value) { asm volatile("" : "+r"(value)); }
+__device__ inline void hold(float& value) { asm volatile("" : "+f"(value)); }
+template <class T> __device__ void hold(T*& pointer) { asm volatile("" : "+l"(pointer)); }
 #else
+template <class T> void hold(T&) {}
+inline u64 wide_product(u32 a, u32 b) { return (u64)a * b; }
 inline u32 permute(u32 low, u32 high, u32 selectors) {
   u32 bytes = __byte_perm(low, high, selectors);
   for (int i = 0; i < 4; ++i)

@@ -77,7 +77,7 @@ extern "C" __global__ void bin_wide(
 extern "C" __global__ void decode_rows(
     Codes codes, int at, int n_rows, int n_features, const int* offsets, const double* floors, void* values,
     int is_double) {
-  codes.columns = nullptr;  // Neighbouring threads read one row.
+  codes.routed = codes.narrow, codes.row_step = codes.stride, codes.lane_step = 1;  // Neighbouring threads read one row.
   for (i64 cell = thread_id(); cell < (i64)n_rows * n_features; cell += thread_count()) {
     int feature = cell % n_features;
     double value = floors[offsets[feature] + code_at(codes, codes.places[feature], at + cell / n_features)];

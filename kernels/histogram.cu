@@ -101,21 +101,20 @@ struct Source {
 struct Counters {
   int* low;
   int* high;
-  int count;
   bool carried;
 
-  __device__ Counters(const Job& job) : high(job.carries + (i64)blockIdx.x * job.n_counters), count(job.n_counters), carried(false) {
+  __device__ Counters(int* carries) : high(carries), carried(false) {
     extern __shared__ int shared[];
     low = shared;
   }
-  __device__ void start() {
+  __device__ void start(int count) {
     __syncthreads();  // The last stretch's are still being read.
 #pragma unroll 4
     for (int i = threadIdx.x; i < count / 4; i += blockDim.x) ((int4*)low)[i] = make_int4(0, 0, 0, 0);
     __syncthreads();
   }
-  __device__ void carry(u32 index, int amount) {
-    atomicAdd(high + index, amount);
+  __device__ void carry(u32 offset, int amount) {  // In bytes.
+    atomicAdd((int*)((char*)high + offset), amount);
     carried = true;
   }
   __device__ void finish() { carried = __syncthreads_or(carried); }
@@ -189,41 +188,45 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) clear_shared(Trees tr
 // Counters are [code][g or h][32 lanes]. A thread holds 16 codes of one row and visits them in the
 // order j ^ turn, so a warp's threads are always on 32 different banks, whatever the data.
 // With WIDTH 16, one thread takes a whole row and the banks hold two copies of the lanes.
-template <int WIDTH>
-__device__ __forceinline__ void add_narrow_rows(const Source& source, const Stretch& stretch, const u8* base, int stride, Counters& counters) {
-  const int BATCH = 8;  // Cells whose atomics are in flight together.
-  int half = threadIdx.x & 1, turn = threadIdx.x >> 1 & 15, step = blockDim.x * 16 / WIDTH;
-  if (WIDTH == WARP) base += 16 * half;
+// Returns whether a counter carried.
+__device__ __forceinline__ bool add_narrow_rows(
+    const u32* rows, const float2* pairs, bool is_listed, float2 scale, const u8* base,
+    u32 stride, u32 start, u32 stop, u32 step, int* carries) {
+  const int BATCH = 4;  // Cells whose atomics are in flight together.
+  int half = threadIdx.x & 1, turn = threadIdx.x >> 1 & 15;
   // A counter's address is code << 8 | lane << 2: one byte of a word of codes, one of a word of banks, and zeros.
-  u32 banks = 0x0c080400 ^ 0x04040404 * (16 * half + turn), selector = 0xcc04 | (turn & 3) << 4;
+  u32 banks[4], selectors[4];
+#pragma unroll
+  for (int j = 0; j < 4; ++j) {
+    hold(banks[j] = 0x0c080400 ^ 0x04040404 * (16 * half + turn) ^ 0x10101010 * j);
+    hold(selectors[j] = (0xcc04 | (turn & 3) << 4) ^ 0x11 * j);
+  }
+  hold(scale.x), hold(scale.y), hold(rows), hold(pairs), hold(base), hold(step);
+  Counters counters(carries);
 
   // Each row's codes are loaded one turn ahead, and its number two turns ahead.
-  int place = stretch.start + threadIdx.x * 16 / WIDTH, stop = stretch.stop;
-  u32 row = place < stop ? source.row(place) : 0;
+  u32 place = start, row = rows ? __ldg(rows + place) : place;
   uint4 next_codes;
   float2 next_pair;
-  auto load = [&](int ahead) {
+  auto load = [&](u32 ahead) {
     if (ahead >= stop) return;
-    next_codes = *(const uint4*)(base + (u64)row * (u32)stride);
-    next_pair = source.pair(ahead, row);
-    if (ahead + step < stop) row = source.row(ahead + step);
+    next_codes = __ldg((const uint4*)(base + wide_product(row, stride)));
+    next_pair = __ldg(pairs + (is_listed ? ahead : row));
+    row = rows && ahead + step < stop ? __ldg(rows + ahead + step) : ahead + step;
   };
-  bool is_wanted = source.lanes[lane_id()].n_codes;
-  counters.start();
-  if (!__any_sync(ALL_LANES, is_wanted)) return;
   for (load(place); place < stop; place += step) {
     uint4 held = turn & 4 ? make_uint4(next_codes.y, next_codes.x, next_codes.w, next_codes.z) : next_codes;
     if (turn & 8) held = make_uint4(held.z, held.w, held.x, held.y);
-    float2 pair = in_units(next_pair, source.scale);
+    float2 pair = in_units(next_pair, scale);
     load(place + step);
     u32 words[4] = {held.x, held.y, held.z, held.w};
-    auto address = [&](int j) { return permute(words[j / 4], banks ^ 0x10101010 * (j / 4), selector ^ 0x11 * (j % 4)); };
+    auto address = [&](int j) { return permute(words[j / 4], banks[j / 4], selectors[j % 4]); };
     int low_g = __float2int_rn(pair.x), low_h = __float2int_rn(pair.y);
     if (fmaxf(fabsf(pair.x), fabsf(pair.y)) >= 0x1p31f) {
       Sums whole = {__float2ll_rn(pair.x), __float2ll_rn(pair.y)};
       low_g = whole.g, low_h = whole.h;
 #pragma unroll
-      for (int j = 0; j < 16; ++j) counters.carry(address(j) / 4, high_part(whole.g)), counters.carry(address(j) / 4 + WARP, high_part(whole.h));
+      for (int j = 0; j < 16; ++j) counters.carry(address(j), high_part(whole.g)), counters.carry(address(j) + 4 * WARP, high_part(whole.h));
     }
     if (!(low_g | low_h)) continue;
     Term g(low_g), h(low_h);
@@ -242,12 +245,13 @@ __device__ __forceinline__ void add_narrow_rows(const Source& source, const Stre
       auto carry_wraps = [&](const Term& term, const int (&before)[BATCH], int channel) {
 #pragma unroll
         for (int j = 0; j < BATCH; ++j)
-          if (term.wraps(before[j])) counters.carry(addresses[j] / 4 + channel * WARP, term.mirror | 1);
+          if (term.wraps(before[j])) counters.carry(addresses[j] + 4 * WARP * channel, term.mirror | 1);
       };
       if (g_most > g.room) carry_wraps(g, g_before, 0);
       if (h_most > h.room || h.mirror) carry_wraps(h, h_before, 1);  // Hessians are seldom negative.
     }
   }
+  return counters.carried;
 }
 
 // narrow u8 [n_rows, stride], each tree's `tree_bytes` apart.
@@ -257,8 +261,15 @@ __device__ __forceinline__ void build_tiles(
   const int AT_ONCE = 8;
   for_each_stretch(trees, codes, listing, job, [&](const Stretch& stretch) {
     Source source(trees, codes, listing, job, stretch);
-    Counters counters(job);
-    add_narrow_rows<WIDTH>(source, stretch, narrow + source.tree * tree_bytes + stretch.group * WARP, stride, counters);
+    Counters counters(job.carries + (i64)blockIdx.x * job.n_counters);
+    add_squares(trees, job, source, stretch);
+    bool is_wanted = source.lanes[lane_id()].n_codes;
+    counters.start(job.n_counters);
+    const u8* base = narrow + source.tree * tree_bytes + stretch.group * WARP + threadIdx.x * 16 % WIDTH;
+    int start = stretch.start + threadIdx.x * 16 / WIDTH;
+    if (__any_sync(ALL_LANES, is_wanted) && start < stretch.stop)
+      counters.carried = add_narrow_rows(
+          source.rows, source.pairs, source.is_listed, source.scale, base, stride, start, stretch.stop, blockDim.x * 16 / WIDTH, counters.high);
     // Two threads take the g and h of each lane, and the rest of the block the next codes.
     int lane = threadIdx.x / 2 % WIDTH, code_step = blockDim.x / 2 / WIDTH;
     Lane own = source.lanes[lane];
@@ -270,7 +281,6 @@ __device__ __forceinline__ void build_tiles(
       for (int copy = lane; copy < lane + WARP; copy += WIDTH) counters.take((2 * code + (threadIdx.x & 1)) * WARP + copy, 2 * WARP * code_step, sums);
       write_cells(sums, source.cells, own, code, code_step, stretch.is_whole() && !job.adds);
     }
-    add_squares(trees, job, source, stretch);
   });
 }
 
@@ -295,8 +305,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_wide(Trees tree
     int width = source.lanes->group_size, step = blockDim.x / width, offset = threadIdx.x / width, to_h = job.n_counters / 2;
     Lane own = source.lanes[threadIdx.x % width];
     bool takes_part = offset < step && trees.features[(i64)source.tree * trees.n_features + own.feature];
-    Counters counters(job);
-    counters.start();
+    Counters counters(job.carries + (i64)blockIdx.x * job.n_counters);
+    counters.start(job.n_counters);
     for (int first = stretch.start + offset; takes_part && first < stretch.stop; first += AT_ONCE * step) {
       u32 rows[AT_ONCE], held[AT_ONCE];
       float2 pairs[AT_ONCE];
@@ -313,8 +323,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_wide(Trees tree
         Sums pair = fixed_pair(pairs[j], source.scale);
         int index = own.counter + held[j], g = pair.g, h = pair.h;
         int g_before = atomicAdd(counters.low + index, g), h_before = atomicAdd(counters.low + to_h + index, h);
-        if (int amount = high_part(pair.g + g_before)) counters.carry(index, amount);
-        if (int amount = high_part(pair.h + h_before)) counters.carry(to_h + index, amount);
+        if (int amount = high_part(pair.g + g_before)) counters.carry(4 * index, amount);
+        if (int amount = high_part(pair.h + h_before)) counters.carry(4 * (to_h + index), amount);
       }
     }
     own = source.lanes[threadIdx.x / 2 % width];

@@ -6,6 +6,7 @@
 #include "state.cuh"
 
 #define THREADS 512
+#define WIDEST_PLAIN 128
 #define MOST_BLOCKS (__CUDA_ARCH__ == 750 ? 2 : 3)  // On a multiprocessor.
 
 struct Moves {
@@ -34,7 +35,7 @@ struct alignas(8) Rule {
   int place;
   int packed;  // The bin, the flags, and 11 bits for a pair of children. Negative if nothing splits.
 
-  __device__ static Rule none() { return {0, -1}; }
+  __device__ static Rule none() { return {0, (int)(1u << 31)}; }
   __device__ static Rule of(const Trees& trees, const Codes& codes, const Node& node) {
     return {codes.places[node.feature], node.bin | !node.missing_left * MISSING_RIGHT | trees.categorical[node.feature] * BY_SET};
   }
@@ -42,9 +43,7 @@ struct alignas(8) Rule {
   __device__ int pair() const { return packed >> 20; }
 
   template <bool PLAIN> __device__ int code(const Codes& codes, u32 row) const {
-    if (!PLAIN) return code_at(codes, place, row);
-    const u8* base = codes.columns ? codes.columns : codes.narrow;
-    return base[(u64)row * (u32)(codes.columns ? 1 : codes.stride) + (u64)(u32)place * (u32)(codes.columns ? codes.n_rows : 1)];
+    return PLAIN ? narrow_code_at(codes, place, row) : code_at(codes, place, row);
   }
   template <bool PLAIN> __device__ int goes_right(const Trees& trees, i64 node, int code) const {
     if (!PLAIN && code && packed & BY_SET) return trees.sets[node * trees.set_words + (code - 1) / 32] >> (code - 1) % 32 & 1;
@@ -78,20 +77,21 @@ __device__ void clear_histograms(const Moves& moves) {
 
 // Every block calls this once its threads' claims have passed a barrier. The last one turns the
 // counts of listed rows into the new level's spans and the listing's segments.
-__device__ __noinline__ void close_spans(
-    const Node* all_nodes, int n_trees, int capacity, int n_rows, Segment* segments, Moves moves, Level parents, Level level) {
-  int n_segments = (level.width >> level.subtracts) * n_trees;
+__device__ __forceinline__ void close_spans(
+    const Trees& trees, const Codes& codes, const Listing& listing, const Moves& moves, const Level& parents, const Level& level) {
+  if (!__syncthreads_or(!threadIdx.x && arrives_last(moves.arrivals, gridDim.x * gridDim.y))) return;
+  int n_trees = trees.n_trees, n_segments = (level.width >> level.subtracts) * n_trees;
   i64 work = 0;
   for (int index = threadIdx.x; index - (int)threadIdx.x < n_segments; index += blockDim.x) {
     int tree = index % n_trees, position = index / n_trees << level.subtracts, own_work = 0;
     Segment segment = {0, 0, 0};
     if (index < n_segments) {
       i64 pair = (i64)tree * level.width + (position & ~1);
-      const Node& left = all_nodes[(i64)tree * capacity + level.first + (position & ~1)];
+      const Node& left = trees.nodes[node_index(trees, tree, level.first + (position & ~1))];
       int2 counts = *(int2*)(moves.listed + pair);
       int role = left.role, parent = left.parent;
       if (role != UNUSED) {
-        int2 span = parents.depth ? moves.spans[(i64)tree * parents.width + parent - parents.first] : make_int2(0, n_rows);
+        int2 span = span_of(moves, codes, parents, tree, parent);
         bool is_right = level.subtracts ? role != BUILT : position & 1;
         // A child that is not listed may have all the rest of the span.
         int left_end = is_built(level, role) ? span.x + counts.x : span.y - counts.y;
@@ -102,34 +102,25 @@ __device__ __noinline__ void close_spans(
       }
     }
     segment.work_so_far = block_prefix<i64>(own_work, work);
-    if (index < n_segments) segments[index] = segment;
+    if (index < n_segments) listing.segments[index] = segment;
   }
   __syncthreads();
   for (int i = threadIdx.x; i < level.width * n_trees; i += blockDim.x) moves.listed[i] = 0;
-}
-
-__device__ void finish_level(const Trees& trees, const Codes& codes, const Listing& listing, const Moves& moves, const Level& parents, const Level& level) {
-  if (__syncthreads_or(!threadIdx.x && arrives_last(moves.arrivals, gridDim.x * gridDim.y)))
-    close_spans(trees.nodes, trees.n_trees, trees.capacity, codes.n_rows, listing.segments, moves, parents, level);
 }
 
 // PLAIN also means 8-bit ids.
 template <bool PLAIN, int ROWS>
 __device__ __forceinline__ void route_block(
     const Trees& trees, const Codes& codes, const Listing& listing, const Moves& moves, const Level& parents, const Level& level) {
-  extern __shared__ Rule rules[];
+  extern __shared__ Rule rules[];  // For the nodes of earlier levels, then for each parent.
   __shared__ int n_staged;
-  int *taken = (int*)(rules + parents.width), *begin = taken + level.width, *staged = begin + level.width;
-  int tree = blockIdx.y, thread = threadIdx.x, first_row = blockIdx.x * (THREADS * ROWS);
-  int own_row = first_row + thread, rows_left = codes.n_rows - own_row, id_bytes = PLAIN ? 1 : moves.id_bytes;
+  int room = PLAIN ? WIDEST_PLAIN : max(parents.width, level.width);
+  int *edges = (int*)(rules + 1 + room), *counts = edges + room, *begins = counts + room, *shifts = begins + room, *staged = shifts + room;
+  int tree = blockIdx.y, thread = threadIdx.x, id_bytes = PLAIN ? 1 : moves.id_bytes, row_step = gridDim.x * (THREADS * ROWS);
   const Node* nodes = trees.nodes + node_index(trees, tree, 0);
   const float2* pairs = trees.gradients + (i64)tree * trees.n_planes * trees.n_rows + codes.first_row;
-  void* ids = (u8*)moves.ids + ((i64)tree * codes.n_rows + own_row) * id_bytes;
+  u8* tree_ids = (u8*)moves.ids + (i64)tree * codes.n_rows * id_bytes;
 
-  // All of a thread's loads are in flight before it uses one.
-  int position[ROWS], code[ROWS], rank[ROWS];
-#pragma unroll
-  for (int j = 0; j < ROWS; ++j) position[j] = j * THREADS >= rows_left ? -1 : parents.depth ? load_id(ids, id_bytes, j * THREADS) : 0;
 #pragma unroll 1
   for (int i = thread; i < parents.width; i += THREADS) {
     Node node = nodes[parents.first + i];
@@ -139,79 +130,89 @@ __device__ __forceinline__ void route_block(
       int left = node.left - level.first, role = nodes[node.left].role;
       rule = Rule::of(trees, codes, node);
       rule.packed |= is_built(level, role) * Rule::LISTS_LEFT | is_built(level, BUILT + DERIVED - role) * Rule::LISTS_RIGHT | left / 2 << 20;
-      begin[left] = span.x, begin[left + 1] = span.y;  // The edges, until places have been claimed.
+      edges[left] = span.x, edges[left + 1] = span.y;
     }
-    rules[i] = rule;
+    rules[1 + i] = rule;
   }
 #pragma unroll 1
-  for (int i = thread; i < level.width; i += THREADS) taken[i] = 0;
-  if (!thread) n_staged = 0;
+  for (int i = thread; i < level.width; i += THREADS) counts[i] = 0;
+  if (!thread) rules[0] = Rule::none();
   clear_histograms(moves);
   __syncthreads();
 
-  Rule rule[ROWS];
+  for (int first_row = blockIdx.x * (THREADS * ROWS); first_row < codes.n_rows; first_row += row_step) {
+    int own_row = first_row + thread, position[ROWS], code[ROWS], rank[ROWS];
+    u8* ids = tree_ids + (i64)own_row * id_bytes;
+    // All of a thread's loads are in flight before it uses one.
+    int rows_left = codes.n_rows - own_row;
 #pragma unroll
-  for (int j = 0; j < ROWS; ++j) rule[j] = (position[j] -= parents.first) >= 0 ? rules[position[j]] : Rule::none();
+    for (int j = 0; j < ROWS; ++j) position[j] = j * THREADS < rows_left ? 0 : -1;
+    if (parents.depth) {
 #pragma unroll
-  for (int j = 0; j < ROWS; ++j) code[j] = rule[j].splits() ? rule[j].template code<PLAIN>(codes, own_row + j * THREADS) : 0;
+      for (int j = 0; j < ROWS; ++j)
+        if (!position[j]) position[j] = load_id(ids, id_bytes, j * THREADS);
+    }
+    Rule rule[ROWS];
 #pragma unroll
-  for (int j = 0; j < ROWS; ++j) {
-    int right = rule[j].template goes_right<PLAIN>(trees, node_index(trees, tree, parents.first + position[j]), code[j]);
-    position[j] = 2 * rule[j].pair() + right;
-    rank[j] = rule[j].splits() && rule[j].packed & Rule::LISTS_LEFT << right ? 0 : -1;
-    if (rule[j].splits()) store_id(ids, id_bytes, j * THREADS, level.first + position[j]);
-  }
-  if (moves.skips_zeros) {
-    float2 held[ROWS];
+    for (int j = 0; j < ROWS; ++j) rule[j] = rules[position[j] = max(position[j] + 1 - parents.first, 0)];
 #pragma unroll
-    for (int j = 0; j < ROWS; ++j) held[j] = rank[j] ? make_float2(0, 0) : pairs[own_row + j * THREADS];
+    for (int j = 0; j < ROWS; ++j) code[j] = rule[j].splits() ? rule[j].template code<PLAIN>(codes, own_row + j * THREADS) : 0;
 #pragma unroll
-    for (int j = 0; j < ROWS; ++j) rank[j] = -is_zero(held[j]);
-  }
+    for (int j = 0; j < ROWS; ++j) {
+      int right = rule[j].template goes_right<PLAIN>(trees, node_index(trees, tree, parents.first + position[j] - 1), code[j]);
+      position[j] = 2 * rule[j].pair() + right;
+      rank[j] = rule[j].packed & Rule::LISTS_LEFT << right;
+      if (rule[j].splits()) store_id(ids, id_bytes, j * THREADS, level.first + position[j]);
+    }
+    if (!parents.depth && !rules[1].splits())  // Later levels must not find an earlier tree's ids.
+      for (int j = 0; j < ROWS && j * THREADS < rows_left; ++j) store_id(ids, id_bytes, j * THREADS, 0);
+    if (moves.skips_zeros) {
 #pragma unroll
-  for (int j = 0; j < ROWS; ++j)
-    if (!rank[j]) rank[j] = atomicAdd(taken + position[j], 1);
-  if (!parents.depth && !rules[0].splits())  // Later levels must not find an earlier tree's ids.
-    for (int j = 0; j < ROWS && j * THREADS < rows_left; ++j) store_id(ids, id_bytes, j * THREADS, 0);
-  __syncthreads();
+      for (int j = 0; j < ROWS; j += 2) {
+        float2 a = rank[j] ? pairs[own_row + j * THREADS] : float2{}, b = rank[j + 1] ? pairs[own_row + (j + 1) * THREADS] : float2{};
+        rank[j] = !is_zero(a), rank[j + 1] = !is_zero(b);
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < ROWS; ++j) rank[j] = rank[j] ? atomicAdd(counts + position[j], 1) : -1;
+    __syncthreads();
 
-  // Group the block's rows by node in shared memory, so that the global writes come in runs.
+    // Group the block's rows by node in shared memory, so that the global writes come in runs.
+    if (thread < WARP) {
+      int total = 0;
 #pragma unroll 1
-  for (int i = thread; i - lane_id() < level.width; i += THREADS) {
-    int count = i < level.width ? taken[i] : 0, first = count ? claim(moves, level, tree, i, begin[i], count) : 0;
-    int through = warp_prefix(count);
-    int start = through - count + of_lane(lane_id() == WARP - 1 ? atomicAdd(&n_staged, through) : 0, WARP - 1);
-    if (count) taken[i] = first - start, begin[i] = start;
-  }
-  __syncthreads();
-#pragma unroll
-  for (int j = 0; j < ROWS; ++j)
-    if (rank[j] >= 0) staged[begin[position[j]] + rank[j]] = position[j] << 16 | (j * THREADS + thread);
-  __syncthreads();
-  u32* __restrict__ listed_rows = listing.rows + tree * listing.capacity;
-  float2* __restrict__ listed_pairs = listing.pairs + tree * listing.capacity;
-  const int AT_ONCE = ROWS / 2;  // Seldom are more than half of the rows listed.
+      for (int i = thread; i - thread < level.width; i += WARP) {
+        int count = i < level.width ? counts[i] : 0, through = warp_prefix(count);
+        if (count) begins[i] = total + through - count;
+        total += of_lane(through, WARP - 1);
+      }
+      n_staged = total;
+    } else {
 #pragma unroll 1
-  for (int first = thread, total = n_staged; first < total; first += AT_ONCE * THREADS) {
-    int entry[AT_ONCE];
-    float2 gathered[AT_ONCE];
-#pragma unroll
-    for (int j = 0; j < AT_ONCE; ++j) {
-      entry[j] = first + j * THREADS < total ? staged[first + j * THREADS] : -1;
-      if (listing.pairs && entry[j] >= 0) gathered[j] = pairs[first_row + (entry[j] & 0xffff)];
+      for (int i = thread - WARP; i < level.width; i += THREADS - WARP)
+        if (counts[i]) shifts[i] = claim(moves, level, tree, i, edges[i], counts[i]);
     }
+    __syncthreads();
 #pragma unroll
-    for (int j = 0; j < AT_ONCE && entry[j] >= 0; ++j) {
-      int place = taken[entry[j] >> 16] + first + j * THREADS;
-      listed_rows[place] = first_row + (entry[j] & 0xffff);
-      if (listing.pairs) listed_pairs[place] = gathered[j];
+    for (int j = 0; j < ROWS; ++j)
+      if (rank[j] >= 0) staged[begins[position[j]] + rank[j]] = position[j] << 16 | (j * THREADS + thread);
+#pragma unroll 1
+    for (int i = thread; i < level.width; i += THREADS) shifts[i] -= begins[i], counts[i] = 0;
+    __syncthreads();
+    u32* __restrict__ listed_rows = listing.rows + tree * listing.capacity;
+    float2* __restrict__ listed_pairs = listing.pairs + tree * listing.capacity;
+#pragma unroll 1
+    for (int i = thread, total = n_staged; i < total; i += THREADS) {
+      int entry = staged[i], place = shifts[entry >> 16] + i, row = first_row + (entry & 0xffff);
+      listed_rows[place] = row;
+      if (listing.pairs) listed_pairs[place] = pairs[row];
     }
   }
-  finish_level(trees, codes, listing, moves, parents, level);
+  close_spans(trees, codes, listing, moves, parents, level);
 }
 
-// For levels of up to 2,048 nodes. A block takes 512 rows times 4, 8 and 2.
-// Launch: grid (blocks of rows, n_trees), block 512, shared 8 * (parents.width + level.width) + 4 * a block's rows.
+// For levels of up to 2,048 nodes. A block takes 512 rows times 4, 8 and 2 at a turn.
+// Launch: grid (any, n_trees), block 512, shared 8 + 24 * room + 4 * a turn's rows.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) route_rows(
     Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level) {
   route_block<false, 4>(trees, codes, listing, moves, parents, level);
@@ -247,7 +248,7 @@ extern "C" __global__ void route_rows_singly(Trees trees, Codes codes, Listing l
     if (listing.pairs) listing.pairs[place] = pairs[row];
   }
   __syncthreads();
-  finish_level(trees, codes, listing, moves, parents, level);
+  close_spans(trees, codes, listing, moves, parents, level);
 }
 
 // The kernels below take each row to its leaf, from its id or without ids from the root, and add the

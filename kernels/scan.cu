@@ -95,8 +95,9 @@ struct RoughScore {
 };
 
 // One plane, and no limits on weights. An empty cell's splits tie with a neighbour's and lose, so
-// only those just after a cell with rows are tried, or with missing left, just before one.
-template <bool SHRINKS>
+// only those just after a cell with rows are tried, or with missing left, just before one. SHRINKS
+// allows for reg_alpha, and WIDE for more than 256 codes.
+template <bool SHRINKS, bool WIDE>
 __device__ __forceinline__ void search_plain(const Trees& trees, const Scan& scan, const Level& level, const Level& above, const Lane* panels, int n_panels) {
   const int RUN = 8;
   __shared__ float4 tops[WARPS / 4];
@@ -116,7 +117,7 @@ __device__ __forceinline__ void search_plain(const Trees& trees, const Scan& sca
     Sums run[RUN];
     read_run(cells, 0, first, n_codes, true, run);
     if (!first) missings[threadIdx.x] = run[0], run[0] = {0, 0};
-    Sums before = sums_before(run, carry, end < height), left = before, missing = missings[threadIdx.x % PANEL];
+    Sums before = sums_before(run, carry, WIDE && end < height), left = before, missing = missings[threadIdx.x % PANEL];
     bool has_missing = missing.any(), takes_part = cells.is_allowed && first < n_codes;
     float scores[2 * RUN], top = -1;
 #pragma unroll
@@ -149,7 +150,7 @@ __device__ __forceinline__ void search_plain(const Trees& trees, const Scan& sca
       Best own = {score, Threshold{lane.feature, first + last, missing_left != 0, has_missing}.order()};
       if (own.beats(best)) best = own, best_left = left;
     }
-    if (end >= height) break;
+    if (!WIDE || end >= height) break;
   }
   if (lane_id() == best_lane(best)) bests[warp] = best, lefts[warp] = best_left;
   __syncthreads();
@@ -160,11 +161,15 @@ __device__ __forceinline__ void search_plain(const Trees& trees, const Scan& sca
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 3) scan_plain(Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels) {
-  search_plain<false>(trees, scan, level, above, panels, n_panels);
+  search_plain<false, false>(trees, scan, level, above, panels, n_panels);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 3) scan_plain_alpha(Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels) {
-  search_plain<true>(trees, scan, level, above, panels, n_panels);
+  search_plain<true, false>(trees, scan, level, above, panels, n_panels);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_plain_wide(Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels) {
+  search_plain<true, true>(trees, scan, level, above, panels, n_panels);
 }
 
 // Any number of planes, and any limits. carries Sums [blocks, n_planes, 8] is scratch.

@@ -75,11 +75,14 @@ struct Codes {
   u8* narrow;         // [n_rows, stride]; stride is 0, 16 or a multiple of 32
   u8* columns;        // [lanes in use, n_rows]: a second copy for routing, or null
   u16* wide;          // [n_rows, n_wide]
+  const u8* routed;   // Either of the first two: a lane's code is routed[row * row_step + lane * lane_step]
   const int* places;  // [n_features]: a narrow feature's lane, or ~column of a wide one
   i64 first_row;
   int n_rows;
   int stride;
   int n_wide;
+  u32 row_step;
+  u32 lane_step;
 };
 
 // A feature, or a range of its codes, as the histogram and the scan see it.
@@ -114,9 +117,13 @@ __device__ inline i64 node_index(const Trees& trees, int tree, int node) {
   return (i64)tree * trees.capacity + node;
 }
 
-__device__ inline int code_at(const Codes& codes, int place, i64 row) {
-  if (place < 0) return codes.wide[row * codes.n_wide + ~place];
-  return codes.columns ? codes.columns[(i64)place * codes.n_rows + row] : codes.narrow[row * codes.stride + place];
+__device__ inline int narrow_code_at(const Codes& codes, u32 place, u32 row) {
+  return codes.routed[wide_product(row, codes.row_step) + wide_product(place, codes.lane_step)];
+}
+
+__device__ inline int code_at(const Codes& codes, int place, u32 row) {
+  if (place < 0) return codes.wide[(i64)row * codes.n_wide + ~place];
+  return narrow_code_at(codes, place, row);
 }
 
 __device__ inline bool is_zero(float2 pair) { return ((__float_as_uint(pair.x) | __float_as_uint(pair.y)) << 1) == 0; }

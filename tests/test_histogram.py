@@ -60,7 +60,7 @@ def test_histograms_are_exact(backend, n_bins):
     (page,) = data.pages
     built = backend.xp.ones((1, 1, 1, data.bins.n_sums, 2), backend.histogram_dtype)
     rows, columns = (
-        backend.track_rows(trees, page, 3, True),
+        backend.track_rows(trees, data.bins, page, 3, True),
         backend.select_columns(trees, data.bins, None, True),
     )
     backend.build_histograms(

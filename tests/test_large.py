@@ -24,7 +24,10 @@ def test_the_last_rows_of_a_page_of_5_billion_cells(cuda):
     np.testing.assert_array_equal(page.arrays[1][:, at:].get(), x.T + 1)
 
     trees, units = plant(cuda, np.ones((50, 2)), N_FEATURES)
-    level, rows = Level(1, 1, 2, subtracts=True), cuda.track_rows(trees, Page(0, 50, ()), 3, True)
+    level, rows = (
+        Level(1, 1, 2, subtracts=True),
+        cuda.track_rows(trees, bins, Page(0, 50, ()), 3, True),
+    )
     listing = rows.listing.fields
     listing["rows"][0] = xp.arange(at, N_ROWS)
     listing["segments"][:4] = cuda.to_device(np.array([50 + 1024, 0, 0, 50], np.int32))

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from gpuboost.backends.state import Array, Cuts, FeatureRules, Histograms, Level, Page, Records, Trees
+from gpuboost.backends.state import (
+    Array,
+    Cuts,
+    FeatureRules,
+    Histograms,
+    Level,
+    Page,
+    Records,
+    Trees,
+)
 
 if TYPE_CHECKING:
     from gpuboost.backends.columns import Descent, Sweep
@@ -169,7 +178,9 @@ class Backend(Protocol):
         """
         ...
 
-    def find_limits(self, trees: Trees, gradients: Array, sources: Array, wanted: Array, collective: Collective) -> Array:
+    def find_limits(
+        self, trees: Trees, gradients: Array, sources: Array, wanted: Array, collective: Collective
+    ) -> Array:
         """Return the `limits` under which `sample_rows` keeps `wanted` rows for each model."""
         ...
 
@@ -203,7 +214,9 @@ class Backend(Protocol):
         """The same from the gradients, for a single worker that builds no histogram."""
         ...
 
-    def start_trees(self, trees: Trees, seed: int, places: Array, share: float, weights: Array | None) -> None:
+    def start_trees(
+        self, trees: Trees, seed: int, places: Array, share: float, weights: Array | None
+    ) -> None:
         """Set each tree's key, and draw a share of the features for it, by weight if given.
 
         `places` is int32 (n_trees, 2): a tree's round, which then grows by 1, and its number in it.
@@ -214,16 +227,14 @@ class Backend(Protocol):
         """Return uint8 (n_trees, width, n_features): 1 where a node may split."""
         ...
 
-    def track_rows(self, trees: Trees, page: Page, max_nodes: int, alone: bool) -> Any:
+    def track_rows(self, trees: Trees, bins: Any, page: Page, max_nodes: int, alone: bool) -> Any:
         """Return the state that follows a page's rows through the trees, passed as `rows`.
 
         Unless `alone`, what `route` lists lasts only until another page is routed.
         """
         ...
 
-    def select_columns(
-        self, trees: Trees, bins: Any, n_chosen: int | None, one_page: bool
-    ) -> Any:
+    def select_columns(self, trees: Trees, bins: Any, n_chosen: int | None, one_page: bool) -> Any:
         """Return the `columns` to build for: `trees.features`, of which each tree has `n_chosen`.
 
         None stands for all features, in every tree to come.

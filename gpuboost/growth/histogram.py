@@ -4,8 +4,6 @@ import math
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.state import Array, Cuts, Histograms, Level, Rules, Trees
 from gpuboost.collective import Collective
@@ -98,7 +96,7 @@ class HistogramSplitter:
         for page in self.data.pages:
             if page.first_row not in self._rows:
                 self._rows[page.first_row] = backend.track_rows(
-                    trees, page, self._max_nodes, self._is_batched
+                    trees, bins, page, self._max_nodes, self._is_batched
                 )
             rows = self._rows[page.first_row]
             if page.first_row:

@@ -209,6 +209,7 @@ inline int __syncthreads_or(int p) {
   emu::barrier(~0u), any = 0, emu::barrier(~1u), any |= p != 0, emu::barrier(~2u);
   return any;
 }
+template <class T> T __ldg(const T* p) { return *p; }
 inline void __threadfence() {}
 inline float __fdividef(float a, float b) { return fabsf(b) > 0x1p126f ? a * 0 : a / b; }
 inline int __any_sync(unsigned mask, int p) { return __ballot_sync(mask, p) != 0; }

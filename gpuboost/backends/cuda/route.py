@@ -4,10 +4,13 @@ import numpy as np
 
 from gpuboost.backends.cuda.binning import Bins
 from gpuboost.backends.cuda.launcher import THREADS, Launcher, level_struct, trees_struct
+from gpuboost.backends.cuda.layout import TILE
 from gpuboost.backends.cuda.source import Struct
 from gpuboost.backends.state import Array, Histograms, Level, Page, Scratch, Trees
 
 _BLOCK_THREADS = 512
+_BLOCKS_A_MULTIPROCESSOR = 3
+_WIDEST_PLAIN = 128  # As in kernels/route.cu.
 _WIDEST_STAGED = 2048
 _MOST_STAGED_NODES = 512  # Rows that reach them have 8-bit ids.
 
@@ -15,14 +18,18 @@ _MOST_STAGED_NODES = 512  # Rows that reach them have 8-bit ids.
 class Rows:
     """A page's node ids, and its listing for the level that was last routed."""
 
-    def __init__(self, gpu: Launcher, trees: Trees, page: Page, max_nodes: int, alone: bool):
+    def __init__(
+        self, gpu: Launcher, trees: Trees, bins: Bins, page: Page, max_nodes: int, alone: bool
+    ):
         dtype = np.uint8 if max_nodes <= 1 << 8 else np.uint16 if max_nodes <= 1 << 16 else np.int32
         self.ids = gpu.xp.empty((trees.n_trees, page.n_rows), dtype)
         self.has_ids = False
         self._xp, self._lists = gpu.xp, Scratch(gpu.xp) if alone else trees.scratch
-        # Gradients that stay in the cache are as quickly read in place.
+        # A copy beside the list only pays where each tile would fetch the gradients from memory.
         is_cached = trees.gradients.nbytes <= gpu.device.cache_bytes // 2
-        self._lists_pairs = trees.rules.n_planes == 1 and not is_cached
+        self._lists_pairs = (
+            trees.rules.n_planes == 1 and bins.stride + bins.n_wide > TILE and not is_cached
+        )
         # Up to this size, zeroing all of a level's histograms beats finding the cells that need it.
         self.most_cleared_bytes = gpu.device.cache_bytes // 8
         self.cleared: Array | None = None  # What the last routing zeroed.
@@ -53,8 +60,16 @@ class Rows:
         return self.ids.itemsize == 1 and bins.has_plain_rules
 
 
-def track_rows(gpu: Launcher, trees: Trees, page: Page, max_nodes: int, alone: bool) -> Rows:
-    return Rows(gpu, trees, page, max_nodes, alone)
+def _resident_grid(gpu: Launcher, trees: Trees, page: Page, block_rows: int) -> tuple[int, int]:
+    """Blocks that all run at once and take turns over the rows, so each reads the rules once."""
+    resident = max(_BLOCKS_A_MULTIPROCESSOR * gpu.device.n_multiprocessors // trees.n_trees, 1)
+    return min(-(-page.n_rows // block_rows), resident), trees.n_trees
+
+
+def track_rows(
+    gpu: Launcher, trees: Trees, bins: Bins, page: Page, max_nodes: int, alone: bool
+) -> Rows:
+    return Rows(gpu, trees, bins, page, max_nodes, alone)
 
 
 def route(
@@ -86,17 +101,19 @@ def route(
     )
     levels = level_struct(parents), level_struct(level)
     args = trees_struct(trees), bins.codes(page), rows.listing, moves, *levels
-    if max(parents.width, level.width) > _WIDEST_STAGED:
+    room = max(parents.width, level.width)
+    if room > _WIDEST_STAGED:
         grid = gpu.blocks_for(page.n_rows, trees.n_trees), trees.n_trees
         gpu.launch("route.route_rows_singly", grid, THREADS, *args)
         return
     kernel, block_rows = "route.route_rows", 4 * _BLOCK_THREADS
     if rows.is_plain(bins):
+        room = _WIDEST_PLAIN
         is_few = rows.ids.size <= 4 * _BLOCK_THREADS * gpu.device.n_multiprocessors
         kernel = "route.route_few_rows" if is_few else "route.route_many_rows"
         block_rows = (2 if is_few else 8) * _BLOCK_THREADS
-    grid = -(-page.n_rows // block_rows), trees.n_trees
-    shared = 8 * (parents.width + level.width) + 4 * block_rows
+    grid = _resident_grid(gpu, trees, page, block_rows)
+    shared = 8 + 24 * room + 4 * block_rows
     gpu.launch(kernel, grid, _BLOCK_THREADS, *args, shared=shared)
 
 
@@ -125,8 +142,7 @@ def add_leaves(
     args = trees_struct(trees), bins.codes(page), leaves
     is_small = n_nodes <= _MOST_STAGED_NODES and id_bytes == 1 and trees.rules.leaf_size == 1
     if is_small and bins.has_plain_rules:
-        resident = -(-3 * gpu.device.n_multiprocessors // trees.n_trees)
-        grid = min(-(-page.n_rows // (4 * _BLOCK_THREADS)), resident), trees.n_trees
+        grid = _resident_grid(gpu, trees, page, 4 * _BLOCK_THREADS)
         gpu.launch("route.add_plain_leaves", grid, _BLOCK_THREADS, *args, shared=16 * n_nodes)
     else:
         gpu.launch("route.add_leaves", (-(-page.n_rows // THREADS), trees.n_trees), THREADS, *args)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.backends.cuda.binning import Bins, upload_lanes
 from gpuboost.backends.cuda.launcher import THREADS, Launcher, level_struct, trees_struct
-from gpuboost.backends.cuda.layout import PANEL
+from gpuboost.backends.cuda.layout import NARROW_CODES, PANEL
 from gpuboost.backends.cuda.source import Struct
 from gpuboost.backends.state import Array, Histograms, Trees
 
@@ -29,7 +29,12 @@ class _Plan:
 
     def __init__(self, gpu: Launcher, trees: Trees, bins: Bins, n_nodes: int) -> None:
         self.n_nodes, self.n_panels = n_nodes, len(bins.layout.panels)
-        lanes, n_tasks, n_planes = bins.layout.categories.copy(), n_nodes * trees.n_trees, trees.rules.n_planes
+        lanes, n_tasks, n_planes = (
+            bins.layout.categories.copy(),
+            n_nodes * trees.n_trees,
+            trees.rules.n_planes,
+        )
+        self.has_wide_panels = bins.layout.panels["n_codes"].max(initial=0) > NARROW_CODES
         self.groups: list[_Group] = []
         self.n_offers, self.n_spilt, n_words = self.n_panels, 0, 0
         if len(lanes):
@@ -46,7 +51,9 @@ class _Plan:
                 self.n_offers += len(own)
         empty = gpu.xp.empty
         self.is_plain = trees.rules.is_plain and n_planes == 1
-        self.carries = empty((n_tasks * self.n_panels * (not self.is_plain), n_planes, PANEL, 2), np.int64)
+        self.carries = empty(
+            (n_tasks * self.n_panels * (not self.is_plain), n_planes, PANEL, 2), np.int64
+        )
         self.spill = empty(n_tasks * self.n_spilt), empty(n_tasks * self.n_spilt, np.uint16)
         self.fields = {
             "offers": empty((n_tasks, self.n_offers, 8), np.int32),
@@ -92,11 +99,14 @@ def scan(
             room=group.room,
         )
         grid, shared = (n_nodes * len(group.lanes), n_trees), 16 * rules.n_planes + 10 * group.room
-        gpu.launch("categories.scan_categories", grid, group.threads, *args, categories, shared=shared)
+        gpu.launch(
+            "categories.scan_categories", grid, group.threads, *args, categories, shared=shared
+        )
     if not plan.n_panels:
         return
     shape, panels = ((n_nodes * plan.n_panels, n_trees), THREADS), (bins.panels, plan.n_panels)
     if plan.is_plain:
-        gpu.launch("scan.scan_plain" + "_alpha" * bool(rules.reg_alpha), *shape, *args, *panels)
+        kind = "_wide" if plan.has_wide_panels else "_alpha" if rules.reg_alpha else ""
+        gpu.launch(f"scan.scan_plain{kind}", *shape, *args, *panels)
     else:
         gpu.launch("scan.scan_thresholds", *shape, *args, *panels, plan.carries)

@@ -8,7 +8,6 @@ from gpuboost.backends.state import (
     FEATURE,
     LEFT,
     MISSING_LEFT,
-    RECORD_VALUE,
     Cuts,
     Histograms,
     Level,
@@ -19,7 +18,7 @@ from gpuboost.backends.state import (
 _BLOCK_CELLS = 1 << 16
 
 
-def track_rows(trees: Trees, page: Page, max_nodes: int, alone: bool) -> np.ndarray:
+def track_rows(trees: Trees, bins: Cuts, page: Page, max_nodes: int, alone: bool) -> np.ndarray:
     """Return (n_trees, n_rows): each row's node times n_trees, plus its tree."""
     return np.tile(np.arange(trees.n_trees)[:, None], page.n_rows)
 
