@@ -19,6 +19,7 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.data.splits import looks_forward
 from gpuboost.folds import Folds
 from gpuboost.intervals import calibrate, suits_intervals
+from gpuboost.objectives import objective_class
 from gpuboost.output import by_row
 from gpuboost.params import read_params
 from gpuboost.plan import FitPlan
@@ -28,8 +29,16 @@ N_FOLDS = 5
 MOST_ROUNDS = 2000
 PATIENCE = 30
 _LEARNING_RATE = 0.06
-# The likeliest winner is first: it sets the bar for the others, and a time limit may leave only it.
-_TREE_SETTINGS = (
+# The all-rounder is first: it sets the bar for the others, and a time limit may leave only it. Its
+# low min_child_weight lets a classifier go on learning where it is already sure.
+_TREE_SETTINGS: tuple[dict[str, float], ...] = (
+    {
+        "max_depth": 5,
+        "subsample": 0.5,
+        "colsample_bynode": 0.6,
+        "reg_lambda": 3,
+        "min_child_weight": 0.05,
+    },
     {"max_depth": 6, "subsample": 0.7, "colsample_bynode": 0.3, "reg_lambda": 10},
     {"max_depth": 8, "subsample": 0.8, "colsample_bynode": 0.8, "min_child_weight": 3},
     {"max_depth": 3, "subsample": 0.8, "colsample_bynode": 0.5, "reg_lambda": 3},
@@ -85,7 +94,11 @@ def _expand(grid: Grid) -> list[dict[str, Any]]:
 def _settings(plan: FitPlan, grid: Grid | None, n_rows: int) -> list[dict[str, Any]]:
     """A user's grid overrides the fixed parameters, and those override the built-in settings."""
     is_linear = plan.params.get("booster") == "gblinear"
-    rate = {} if is_linear or "learning_rate" in plan.params else {"learning_rate": _LEARNING_RATE}
+    # The softmax loss doubles its hessian, which halves each step.
+    is_multiclass = objective_class(plan.resolved.objective).is_multiclass
+    rate = {"learning_rate": _LEARNING_RATE * (2 if is_multiclass else 1)}
+    if is_linear or "learning_rate" in plan.params:
+        rate = {}
     if grid is not None:
         return [own if own.keys() & {"eta"} else rate | own for own in _expand(grid)]
     fixed = plan.params.keys() | ({"subsample"} if n_rows < _LEAST_ROWS_TO_SAMPLE else set())
@@ -116,6 +129,20 @@ def _watched(log: EvalsLog) -> tuple[str, list[tuple[float, float]]]:
     return next(reversed(log["test"].items()))
 
 
+def _most_left(losses: list[float], n_rounds: int) -> float:
+    """Return a generous guess at how much further a falling curve gets by its last round.
+
+    The gain from each doubling of the rounds is taken to shrink half as fast as it last did.
+    """
+    done = len(losses)
+    earlier, last = -np.diff([losses[done // 4], losses[done // 2], losses[-1]])
+    doublings = math.log2(n_rounds / done)
+    if not 0 < last < earlier:
+        return last * doublings
+    decay = math.sqrt(last / earlier)
+    return last * decay * (1 - decay**doublings) / (1 - decay)
+
+
 class _Referee(TrainingCallback):
     """Ends a setting when time is up, or when it can no longer catch up with the best so far."""
 
@@ -138,10 +165,8 @@ class _Referee(TrainingCallback):
             return False
         if time.monotonic() > self.deadline:
             self.status = "out of time"
-        elif self.best_score is not None and epoch >= max(self.first_round, 2):
-            # At best, every doubling of the rounds that is left gains as much as the last did.
-            hope = (least[epoch // 2] - least[-1]) * math.log2(self.plan.n_rounds / epoch)
-            if least[-1] - hope > sign * self.best_score:
+        elif self.best_score is not None and epoch >= max(self.first_round, 4):
+            if least[-1] - _most_left(least, self.plan.n_rounds) > sign * self.best_score:
                 self.status = "dropped"
         return self.status != "finished"
 

@@ -22,7 +22,7 @@ QUICK = {"n_estimators": 8, "learning_rate": 0.4, "cv": 3}
 def test_the_model_is_the_mean_of_the_best_settings_folds(xgboost, tmp_path):
     model = gb.GPUBoostRegressorCV(**QUICK | {"cv": KFold(3)}).fit(X, Y)
     results = pd.DataFrame(model.cv_results_)
-    assert len(results) == 3 and results.rank_test_score[model.best_index_] == 1
+    assert len(results) == 4 and results.rank_test_score[model.best_index_] == 1
     assert model.best_score_ == -results.mean_test_rmse.min()
 
     params = {"learning_rate": 0.4} | model.best_params_
@@ -82,9 +82,9 @@ def test_a_time_limit_keeps_the_best_so_far(monkeypatch):
     clock = type("Clock", (), {"monotonic": itertools.count().__next__})
     monkeypatch.setattr(tuning, "time", clock)
     model = gb.GPUBoostRegressorCV(time_limit=6).fit(X, Y)
-    assert model.cv_results_["status"] == ["out of time"] * 3
-    assert model.cv_results_["n_estimators"].tolist() == [6, 0, 0]
-    assert model.cv_results_["rank_test_score"].tolist() == [1, 2, 2]
+    assert model.cv_results_["status"] == ["out of time"] * 4
+    assert model.cv_results_["n_estimators"].tolist() == [6, 0, 0, 0]
+    assert model.cv_results_["rank_test_score"].tolist() == [1, 2, 2, 2]
     assert model.score(X, Y) > 0
 
 
@@ -131,7 +131,7 @@ def test_progress_is_a_line_a_setting(capsys):
     gb.GPUBoostRegressorCV(**QUICK).fit(X, Y, verbose=True)
     lines = capsys.readouterr().err.splitlines()
     assert [line[:14] for line in lines if "setting" in line] == [
-        f"setting {index} of 3" for index in (1, 2, 3)
+        f"setting {index} of 4" for index in (1, 2, 3, 4)
     ]
 
 

@@ -20,10 +20,10 @@ from gpuboost.tuning import MOST_ROUNDS, N_FOLDS, PATIENCE, Grid, Tuned, tune
 _documented = document_parameters(
     cv="The number of folds, a scikit-learn splitter, or a list of (training rows, test rows).",
     param_grid="The settings to try, as for `GridSearchCV`: a dict of lists, or a list of such "
-    "dicts. By default three, which leave alone any parameter that you set.",
+    "dicts. By default four, which leave alone any parameter that you set.",
     time_limit="Seconds after which the search ends with the best setting so far.",
     n_estimators=f"Most rounds of each setting; {MOST_ROUNDS} by default.",
-    learning_rate="Shrinks each step; 0.06 by default.",
+    learning_rate="Shrinks each step; 0.06 by default, and 0.12 for more than two classes.",
     early_stopping_rounds="End a setting when its mean score over the folds has not improved for "
     "this many rounds. None runs all rounds.",
     eval_metric="What settings are compared by: a name, a function `f(y_true, y_pred) -> float`, "
