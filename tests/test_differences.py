@@ -108,6 +108,16 @@ def test_class_weight(xgb):
     assert (chance(xgb), chance(gb)) == pytest.approx((0.5, 0.75))
 
 
+@row('`set_param("eval_metric", …)`')
+def test_setting_another_metric(xgb):
+    def metrics(library):
+        model = fit(library, X, Y, {"eval_metric": "rmse"})
+        model.set_param("eval_metric", "mae")
+        return re.findall(r"eval-(\w+)", model.eval(library.DMatrix(X, Y)))
+
+    assert (metrics(xgb), metrics(gb)) == (["rmse", "mae"], ["mae"])
+
+
 @row("Continuing from a file")
 def test_continuing(xgb):
     def is_still_rising(library):
@@ -476,6 +486,15 @@ def test_logitraw(xgb):
     assert (theirs, ours) == pytest.approx((np.log(2), np.log1p(np.exp(-0.5))), rel=1e-4)
 
 
+@row("Logistic labels that are all 0, or all 1")
+def test_one_class(xgb):
+    def start(library):
+        config = json.loads(fit(library, X, 0 * Y, {"objective": "binary:logistic"}).save_config())
+        return float(config["learner"]["learner_model_param"]["base_score"].strip("[]"))
+
+    assert start(xgb) == 0 and start(gb) == pytest.approx(1e-6)
+
+
 @row("Cox loss and metric")
 def test_cox(xgb):
     time, params = 1 + X[:, 0] // 5, {"objective": "survival:cox"}
@@ -493,12 +512,15 @@ def test_cox(xgb):
         assert np.isclose(loss(library, rows, weight), repeated) == is_right
 
 
-@row("Default `aft-nloglik`")
+@row("`aft-nloglik`")
 def test_default_aft_metric(xgb):
     bounds = {"label_lower_bound": [1.0], "label_upper_bound": [1.0]}
     params = {"objective": "survival:aft", "aft_loss_distribution_scale": 3}
     theirs, ours = (score(each, None, [0.0], None, params, **bounds) for each in (xgb, gb))
     assert (theirs, ours) == pytest.approx(np.log(np.sqrt(2 * np.pi) * np.array([1, 3])), rel=1e-4)
+    bounds = dict.fromkeys(bounds, np.exp([40.0]))
+    theirs, ours = (score(each, None, [40.0], None, params, **bounds) for each in (xgb, gb))
+    assert (theirs, ours) == pytest.approx((np.log(1e12), 40 + np.log(3 * np.sqrt(2 * np.pi))))
 
 
 @row("`scale_pos_weight` in regression")
