@@ -108,6 +108,13 @@ def test_class_weight(xgb):
     assert (chance(xgb), chance(gb)) == pytest.approx((0.5, 0.75))
 
 
+@row("A classifier's `objective` after a fit to several classes")
+def test_fit_leaves_the_arguments_alone(xgb):
+    theirs, ours = (each.XGBClassifier(n_estimators=1).fit(X, X[:, 0] % 3) for each in (xgb, gb))
+    assert theirs.objective == ours.get_xgb_params()["objective"] == "multi:softprob"
+    assert ours.objective == "binary:logistic"
+
+
 @row('`set_param("eval_metric", …)`')
 def test_setting_another_metric(xgb):
     def metrics(library):
