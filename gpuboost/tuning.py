@@ -150,7 +150,7 @@ class _Referee(TrainingCallback):
 
     def __init__(self, plan: FitPlan, best_score: float | None, deadline: float) -> None:
         self.plan, self.best_score, self.deadline = plan, best_score, deadline
-        self.first_round = _PAST_THE_STEEPEST / max(plan.resolved.learning_rate, 1e-9)
+        self.first_round = max(_PAST_THE_STEEPEST / max(plan.resolved.learning_rate, 1e-9), 4)
         self.status = "finished"
         self.least_losses: list[float] = []
 
@@ -165,9 +165,12 @@ class _Referee(TrainingCallback):
             return False
         if time.monotonic() > self.deadline:
             self.status = "out of time"
-        elif self.best_score is not None and epoch >= max(self.first_round, 4):
-            if least[-1] - _most_left(least, self.plan.n_rounds) > sign * self.best_score:
-                self.status = "dropped"
+        elif (
+            self.best_score is not None
+            and epoch >= self.first_round
+            and least[-1] - _most_left(least, self.plan.n_rounds) > sign * self.best_score
+        ):
+            self.status = "dropped"
         return self.status != "finished"
 
 
