@@ -38,7 +38,7 @@ LOSSES = {
     "rmse": root_mean_squared_error,
     "poisson-deviance": mean_poisson_deviance,
 }
-Run = dict[str, Any]  # table, library, setting, loss and cpu_seconds.
+Run = dict[str, Any]  # table, library, setting, loss, cpu_seconds, and maybe coverage.
 
 
 def make_estimator(library: str, setting: str, entry: Entry, device: str) -> Any:
@@ -85,6 +85,15 @@ def fit_and_predict(
     return unit * model.predict(x_test)
 
 
+def coverage(model: Any, entry: Entry, test: pd.DataFrame, predicted: np.ndarray) -> Run:
+    """Return the share of rows inside 90% intervals: of all, and of the worst fifth."""
+    low, high = model.predict_interval(test[entry["features"]], coverage=0.9).T
+    y = test[entry["target"][0]].to_numpy()
+    is_inside = (low <= y) & (y <= high)
+    fifths = np.array_split(is_inside[predicted.argsort()], 5)
+    return {"coverage": is_inside.mean(), "least_coverage": min(map(np.mean, fifths))}
+
+
 def measure(options: argparse.Namespace) -> Iterator[Run]:
     for entry in read_manifest(options.folder)["datasets"]:
         name = entry["name"]
@@ -102,7 +111,9 @@ def measure(options: argparse.Namespace) -> Iterator[Run]:
                 seconds = time.process_time() - started
                 loss = LOSSES[entry["metric"]](test[entry["target"][0]], predicted)
                 names = {"table": name, "library": library, "setting": setting}
-                yield names | {"loss": float(loss), "cpu_seconds": seconds}
+                run = names | {"loss": float(loss), "cpu_seconds": seconds}
+                has_intervals = setting == "cv" and entry["metric"] == "rmse"
+                yield run | (coverage(model, entry, test, predicted) if has_intervals else {})
 
 
 def _cell(run: Run | None, is_best: bool = False) -> str:
@@ -144,13 +155,21 @@ def to_markdown(runs: list[Run]) -> str:
     """Return a table for each setting. A later run replaces an earlier one of the same fit."""
     runs = list({(run["table"], run["library"], run["setting"]): run for run in runs}.values())
     peers = [run for run in runs if run["library"] != "gpuboost"]
-    lines = []
+    sections = {}
     for setting, title in SETTINGS.items():
         if own := [run for run in runs if run["setting"] == setting]:
-            head, *rows = _against_the_best(own, peers) if setting == "cv" else _side_by_side(own)
-            lines += [f"### {title}", ""]
-            lines += [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
-            lines.append("")
+            sections[title] = (
+                _against_the_best(own, peers) if setting == "cv" else _side_by_side(own)
+            )
+    if covered := [run for run in runs if "coverage" in run]:
+        sections["Intervals"] = [
+            ["Table", "Test rows inside 90% intervals", "In the worst fifth of the predictions"],
+            *([r["table"], f"{r['coverage']:.1%}", f"{r['least_coverage']:.1%}"] for r in covered),
+        ]
+    lines = []
+    for title, (head, *rows) in sections.items():
+        table = [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
+        lines += [f"### {title}", "", *table, ""]
     return "\n".join(lines)
 
 

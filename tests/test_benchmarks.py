@@ -103,5 +103,7 @@ def test_the_comparison_with_peers_shows_losses_too(xgboost, monkeypatch, tmp_pa
     assert len(runs) == 1 + 3 * 2 + 1 and all(run["loss"] < y.std() for run in runs)
     shown = capsys.readouterr().out
     assert "**0.01000** (9.0 s)" in shown
-    (tuned,) = (run["loss"] for run in runs if run["setting"] == "cv")
-    assert f"| CatBoost, default | {tuned / 0.01 - 1:+.1%} |" in shown
+    (tuned,) = (run for run in runs if run["setting"] == "cv")
+    assert 0.5 < tuned["least_coverage"] <= tuned["coverage"] <= 1
+    assert f"| t | {tuned['coverage']:.1%} |" in shown
+    assert f"| CatBoost, default | {tuned['loss'] / 0.01 - 1:+.1%} |" in shown
