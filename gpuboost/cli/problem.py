@@ -14,7 +14,7 @@ from gpuboost.cli.arguments import UsageError
 from gpuboost.cli.console import listing, say
 from gpuboost.cli.settings import Settings
 from gpuboost.cli.sheets import Habits, Sheet, read_training
-from gpuboost.cli.task import Task, check_labels, infer_task
+from gpuboost.cli.task import InferredTask, check_labels, infer_task
 from gpuboost.data.files.sources import Files
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.schema import Schema
@@ -25,7 +25,7 @@ from gpuboost.data.splits import SplitKeys
 class Problem:
     data: DMatrix
     n_rows: int
-    task: Task
+    task: InferredTask
     habits: Habits
     order: np.ndarray | None = None  # Each row's position in the files, if they were rearranged.
 

@@ -23,7 +23,7 @@ _SAMPLE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
-class Task:
+class InferredTask:
     name: str
     reason: str
     plan: FitPlan  # With the user's parameters, the objective and any classes.
@@ -97,7 +97,7 @@ def _find_classes(name: str, target: np.ndarray) -> np.ndarray | None:
     return classes
 
 
-def infer_task(roles: dict[str, np.ndarray], settings: Settings) -> Task:
+def infer_task(roles: dict[str, np.ndarray], settings: Settings) -> InferredTask:
     params = dict(settings.params)
     target = roles.get("target")
     if settings.task not in (None, *TASKS):
@@ -117,7 +117,7 @@ def infer_task(roles: dict[str, np.ndarray], settings: Settings) -> Task:
     plan = FitPlan(params)
     if target is not None and (classes := _find_classes(name, target)) is not None:
         plan = plan.with_classes(classes, name="The target")
-    return Task(name, reason, plan)
+    return InferredTask(name, reason, plan)
 
 
 def check_labels(data: DMatrix, params: Params) -> None:
