@@ -167,28 +167,28 @@ class _Classifier(_Scored):
 
 @document_parameters()
 class DaskXGBRegressor(_Scored, XGBRegressor):
-    """`XGBRegressor` on Dask."""
+    """`XGBRegressor` for Dask arrays and frames. It fits on `client`, and predicts lazily."""
 
     _local = XGBRegressor
 
 
 @document_parameters()
 class DaskXGBRFRegressor(_Scored, XGBRFRegressor):
-    """`XGBRFRegressor` on Dask."""
+    """`XGBRFRegressor` for Dask arrays and frames. It fits on `client`, and predicts lazily."""
 
     _local = XGBRFRegressor
 
 
 @document_parameters()
 class DaskXGBClassifier(_Classifier, XGBClassifier):
-    """`XGBClassifier` on Dask."""
+    """`XGBClassifier` for Dask arrays and frames. It fits on `client`, and predicts lazily."""
 
     _local = XGBClassifier
 
 
 @document_parameters()
 class DaskXGBRFClassifier(_Classifier, XGBRFClassifier):
-    """`XGBRFClassifier` on Dask."""
+    """`XGBRFClassifier` for Dask arrays and frames. It fits on `client`, and predicts lazily."""
 
     _local = XGBRFClassifier
 
