@@ -4,6 +4,7 @@ CuPy copies argument bytes unchecked, so every launch is held against the C decl
 """
 
 import re
+import struct
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -47,41 +48,55 @@ def read_source(stage: str) -> str:
     return with_headers((KERNELS / f"{stage}.cu").read_text("utf-8"))
 
 
-def _address(array: Any, element: str, name: str) -> int:
-    """None is the null pointer, and the caller vouches for the layout behind an array's `data`."""
-    if array is None:
-        return 0
-    if hasattr(array, "ptr"):
-        return array.ptr
-    if isinstance(array, np.ndarray) or not array.flags.c_contiguous:
-        raise TypeError(f"{name} must be a contiguous device array.")
-    if element != "void" and array.dtype != _ELEMENTS[element]:
-        raise TypeError(f"{name} points to {element}, but the array holds {array.dtype}.")
-    return array.data.ptr
+def _addresser(element: str, name: str) -> Callable[[Any], int]:
+    dtype = None if element == "void" else np.dtype(_ELEMENTS[element])
+
+    def address(array: Any) -> int:
+        """None is the null pointer, and the caller vouches for what is behind an array's `data`."""
+        if array is None:
+            return 0
+        if not hasattr(array, "flags"):
+            return array.ptr
+        if isinstance(array, np.ndarray) or not array.flags.c_contiguous:
+            raise TypeError(f"{name} must be a contiguous device array.")
+        if dtype is not None and array.dtype != dtype:
+            raise TypeError(f"{name} points to {element}, but the array holds {array.dtype}.")
+        return array.data.ptr
+
+    return address
 
 
 class Struct:
     """A value of a struct that a stage's source declares. Keeps its arrays alive."""
 
     def __init__(self, stage: str, name: str, /, **fields: Any) -> None:
-        declared, dtype = _layout(stage, name)
-        if len(fields) != len(declared):
-            raise TypeError(f"{name} has the fields {dtype.names}, not {tuple(fields)}.")
-        values = tuple(
-            _address(fields[field], kind, field) if star else fields[field]
-            for kind, star, field in declared
+        members, layout, dtype = _layout(stage, name)
+        if len(fields) != len(members):
+            raise TypeError(f"{name} has the fields {tuple(dict(members))}, not {tuple(fields)}.")
+        values = [convert(fields[field]) for field, convert in members]
+        # As plain bytes: CuPy takes ten times as long over a dtype with fields.
+        self.name, self.fields, self.packed = (
+            name,
+            fields,
+            np.frombuffer(layout.pack(*values), dtype),
         )
-        self.name, self.fields, self.packed = name, fields, np.array([values], dtype)
 
 
 @cache
-def _layout(stage: str, name: str) -> tuple[list[tuple[str, str, str]], np.dtype]:
+def _layout(
+    stage: str, name: str
+) -> tuple[list[tuple[str, Callable[[Any], Any]]], struct.Struct, np.dtype]:
     (body,) = re.findall(
         rf"^struct {name} {{(.*?)^}};", read_source(stage), re.DOTALL | re.MULTILINE
     )
-    declared = _DECLARATION.findall(re.sub(r"//.*", "", body))
-    members = [(field, np.uint64 if star else C_TYPES[kind]) for kind, star, field in declared]
-    return declared, np.dtype(members, align=True)
+    members: list[tuple[str, Callable[[Any], Any]]] = []
+    codes = ""
+    for kind, star, field in _DECLARATION.findall(re.sub(r"//.*", "", body)):
+        number = float if kind in ("float", "double") else int
+        members.append((field, _addresser(kind, field) if star else number))
+        codes += "Q" if star else np.dtype(C_TYPES[kind]).char
+    layout = struct.Struct(codes + "0" + max(codes, key=struct.calcsize))  # Padded as C does.
+    return members, layout, np.dtype((np.void, layout.size))
 
 
 def _packer(kind: str, star: str, name: str) -> Callable[[Any], Any]:
@@ -91,7 +106,8 @@ def _packer(kind: str, star: str, name: str) -> Callable[[Any], Any]:
         return value.packed
 
     if star:
-        return lambda array: np.uint64(_address(array, kind, name))
+        address = _addresser(kind, name)
+        return lambda array: np.uint64(address(array))
     return C_TYPES.get(kind, pack_struct)
 
 
