@@ -32,9 +32,12 @@ def test_widths_around_a_tile(cuda, n_features, reverse):
     assert booster.model.forest.feature.max() == n_features - 1
 
 
-@pytest.mark.parametrize("n_rows", [1, 2, 4097, 9000])
-def test_row_counts_around_a_block(cuda, n_rows):
-    x, y = low_cardinality(n_rows, 4, levels=1000)
+@pytest.mark.parametrize("n_rows", [1, 2, 4097, 13_000])
+@pytest.mark.parametrize("n_features", [4, 40])
+def test_row_counts_around_a_block(cuda, monkeypatch, n_rows, n_features):
+    monkeypatch.setattr(cuda.device, "n_multiprocessors", 3 if n_rows < 9000 else 1)
+    monkeypatch.setattr(cuda.device, "cache_bytes", 0)
+    x, y = low_cardinality(n_rows, n_features, levels=1000)
     assert_backends_agree(x, y, {"min_child_weight": 0})
 
 
@@ -48,8 +51,10 @@ def test_constant_and_all_missing_columns(cuda):
 
 
 @pytest.mark.parametrize("max_bin", [256, 512], ids=["narrow", "wide"])
-def test_counters_wrap_and_outliers_overflow_32_bits(cuda, max_bin):
+@pytest.mark.parametrize("n_multiprocessors", [1, 4])
+def test_counters_wrap_and_outliers_overflow_32_bits(cuda, monkeypatch, max_bin, n_multiprocessors):
     """Thousands of like-signed 24-bit values share a cell, and a few rows are 2^20 times larger."""
+    monkeypatch.setattr(cuda.device, "n_multiprocessors", n_multiprocessors)
     x, y = low_cardinality(6000, 3, levels=400)
     x[:4000] = 0
     y[:4000] += 3
@@ -79,6 +84,42 @@ def test_depth_beyond_20(cuda):
     x = np.arange(60.0)[:, None]
     booster = assert_backends_agree(x, np.arange(60) % 2, params, 1)
     assert booster.model.forest.packed.depths[0] > 20
+
+
+def test_a_budget_of_leaves_needs_no_wait_a_level(emulated):
+    """Alternating labels make each split peel off one row, so depth outgrows the first plan."""
+    x, params = np.arange(60.0)[:, None], {"max_depth": 0, "grow_policy": "lossguide", "eta": 0.01}
+    params |= {"max_leaves": 40, "lambda": 0}
+    booster = assert_backends_agree(x, np.arange(60) % 2, params, 4)
+    assert booster.model.forest.packed.depths.min() > 24
+
+    def waits(n_rounds):
+        before = emulated.waits
+        fit(x, np.arange(60) % 2, params | {"device": "cuda", "max_leaves": 20}, n_rounds)
+        return emulated.waits - before
+
+    assert waits(5) - waits(2) <= 3 * 2
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{"lambda": 1e30}, {"alpha": 3.3}, {"alpha": 1e30}, {"base_score": 1e6}, {"lambda": 0}],
+    ids=str,
+)
+def test_rough_scores_never_lose_the_best_split(cuda, params):
+    """With a large mean, most splits differ by less than float32 can tell."""
+    assert_backends_agree(*low_cardinality(800, levels=200, missing=0.1), params)
+
+
+def test_negative_hessians_wrap_their_counters_too(cuda):
+    x, y = low_cardinality(3000, 3, levels=3)
+    hessians = np.where(x[:, 0] == 0, -0.3, 1)
+
+    def grow(device):
+        params = {"max_depth": 2, "device": device}
+        return gb.train(params, gb.DMatrix(x, y), 1, obj=lambda *_: (y, hessians))
+
+    assert_same_trees(grow("cuda"), grow("cpu"))
 
 
 @pytest.mark.parametrize("squeeze", ["budget", "pages", "both", "wide levels"])
@@ -140,7 +181,9 @@ def random_case(seed):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_random_options_agree_across_backends(cuda, seed):
+def test_random_options_agree_across_backends(cuda, monkeypatch, seed):
+    monkeypatch.setattr(cuda.device, "n_multiprocessors", [1, 3, 8][seed % 3])
+    monkeypatch.setattr(cuda.device, "cache_bytes", 0 if seed % 5 < 2 else 1 << 24)
     emulator.state.reverse = seed % 2 == 1
     x, y, params, matrix = random_case(seed)
     assert_backends_agree(x, y, params, **matrix)

@@ -12,7 +12,9 @@ from gpuboost.progress import Progress
 
 _BATCH_SECONDS = 0.02  # Rounds are queued this far ahead, which also bounds the wait on Ctrl-C.
 _LONGEST_BATCH = 32
-_FIRST_CELLS = 1 << 28  # Rounds over so many values take far less than that on any GPU.
+_FIRST_CELLS = (
+    1 << 31
+)  # The first batch, which has no timing to go by, covers about so many values.
 
 
 class Rounds(Protocol):
