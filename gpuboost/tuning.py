@@ -39,7 +39,7 @@ _TREE_SETTINGS: tuple[dict[str, float], ...] = (
         "reg_lambda": 3,
         "min_child_weight": 0.05,
     },
-    {"max_depth": 6, "subsample": 0.7, "colsample_bynode": 0.3, "reg_lambda": 10},
+    {"max_depth": 6, "colsample_bynode": 0.3, "min_child_weight": 0.05},  # Sees every rare value.
     {"max_depth": 8, "subsample": 0.8, "colsample_bynode": 0.8, "min_child_weight": 3},
     {"max_depth": 3, "subsample": 0.8, "colsample_bynode": 0.5, "reg_lambda": 3},
 )
