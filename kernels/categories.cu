@@ -5,11 +5,15 @@
 //   lanes  Lane [n_lanes]: `column` is the feature's first word among the offered sets, and
 //          `counter` its first place in the spill arrays
 //   spill_keys, spill_codes  [n_nodes, n_trees, n_spilt]: for features that shared memory cannot hold
-// Launch: grid (nodes * n_lanes, n_trees), block a multiple of 32, shared 16 * n_planes + 10 * room.
+// Launch: grid (nodes * n_lanes, n_trees), block a multiple of 32, shared 16 * n_planes + 10 * room,
+// or 2 * room under the default rule, which sorts nothing.
 #include "scan.cuh"
 
 #define SIGNAL_UNIT 0x1p12
 #define LARGEST_SIGNAL 0x1p24
+#define FINEST_OCTAVE -9
+#define STAYS_LEFT 0xffff  // A rank: the code goes left even if the sides swap.
+#define UNRANKED 0xfffe
 
 struct Categories {
   const Lane* lanes;
@@ -21,11 +25,17 @@ struct Categories {
   int room;
 };
 
-// The listed codes begin:end, or else one code, go right; so do missing values if `missing_right`.
+// What goes right: the codes of ranks begin:end, `code`, and missing values if `missing_right`.
 struct Side {
   int begin, end, code;
   bool missing_right;
 };
+
+// Two 32-bit additions. In shared memory a 64-bit one is a loop of exchanges.
+__device__ inline void add_shared(i64* total, i64 term) {
+  u32 low = term, before = atomicAdd((u32*)total, low);
+  atomicAdd((u32*)total + 1, (u32)(term >> 32) + (before + low < low));
+}
 
 struct Search {
   const Trees& trees;
@@ -33,10 +43,13 @@ struct Search {
   Sums* carries;  // [n_planes]
   double* keys;
   u16* codes;  // With their keys.
+  u16* ranks;  // Of each code. They take the place of the keys.
   int n_categories, direction;
+  Sums first_total;
+  double2 first_units;
 
-  __device__ Sums total(int plane) const { return trees.sums[cells.node * trees.n_planes + plane]; }
-  __device__ double2 real(int plane, Sums sums) const { return in_real(sums, trees.units[cells.tree * trees.n_planes + plane]); }
+  __device__ Sums total(int plane) const { return plane ? trees.sums[cells.node * trees.n_planes + plane] : first_total; }
+  __device__ double2 real(int plane, Sums sums) const { return in_real(sums, plane ? trees.units[cells.tree * trees.n_planes + plane] : first_units); }
   __device__ static Best best_of_block(Best own) { return block_reduce(own, Best::none(), [](Best a, Best b) { return Best::of(a, b); }); }
 
   // The score of a split whose left side is left(plane).
@@ -85,13 +98,13 @@ struct Search {
     __syncthreads();
   }
 
-  __device__ void list_every_category() const {
-    for (int i = threadIdx.x; i < n_categories; i += blockDim.x) codes[i] = i + 1;
-    __syncthreads();
+  template <class CodeAt> __device__ void rank_categories(CodeAt code_at) const {
+    for (int i = threadIdx.x; i < n_categories; i += blockDim.x) ranks[code_at(i)] = i;
+    if (!threadIdx.x) ranks[0] = UNRANKED;
   }
 
   __device__ double split_in_order(Side& side) const {
-    list_every_category();
+    rank_categories([](int i) { return i + 1; });
     Best best = Best::none();
     for (int missing_left = 0; missing_left < 2; ++missing_left) {
       Best own = best_prefix(n_categories + 1, [](int code) { return code; },
@@ -103,9 +116,9 @@ struct Search {
 
   __device__ double split_as_xgboost(Side& side) const {
     int n = n_categories;
-    list_every_category();
     Best best = Best::none();
     if (n < trees.max_cat_to_onehot) {
+      rank_categories([](int i) { return i + 1; });
       for (int i = threadIdx.x; i < 2 * n; i += blockDim.x)
         best = Best::of(best, {score([&](int plane) { return total(plane) - cells(plane, i / 2 + 1) - (i & 1 ? cells(plane, 0) : Sums{0, 0}); }), (u64)i});
       best = best_of_block(best);
@@ -118,9 +131,10 @@ struct Search {
         double weight = leaf_weight(trees, real(plane, cells(plane, i + 1)));
         key += trees.leaf_size == 1 ? weight : weight * trees.weights[cells.node * trees.leaf_size + plane];
       }
-      keys[i] = key;
+      keys[i] = key, codes[i] = i + 1;
     }
     sort(n);
+    rank_categories([&](int i) { return codes[i]; });
     // The lightest categories go right; then the heaviest go left, where unknown ones always go.
     for (int backward = 0; backward < 2; ++backward) {
       Best own = best_prefix(min(n, trees.max_cat_threshold) - 1, [&](int i) { return codes[backward ? n - 1 - i : i]; },
@@ -131,121 +145,157 @@ struct Search {
   }
 
   // A cell's gradient beyond its share of the node's, and its hessian.
-  __device__ double2 excess(int plane, int code) const {
-    double2 all = real(plane, total(plane)), own = real(plane, cells(plane, code));
-    return make_double2(all.y > 0 ? own.x - all.x / all.y * own.y : own.x, own.y);
+  __device__ double2 excess(int plane, Sums cell, double first_mean) const {
+    double2 own = real(plane, cell);
+    return make_double2(own.x - (plane ? mean(plane) : first_mean) * own.y, own.y);
+  }
+  __device__ double mean(int plane) const {
+    double2 all = real(plane, total(plane));
+    return all.y > 0 ? all.x / all.y : 0;
   }
 
-  // `squares` reads the histogram's last cell as code 0. Lists the `count` codes that have rows.
-  __device__ double split_less_noise(const Cells& squares, Side& side, int& count) const {
-    __shared__ int n_listed;
-    double noise = 0, own_score = node_score(trees, cells.tree, cells.node);
+  // The best of the splits that send the lowest ranks right, of ranks under 32. Each warp finds it.
+  __device__ Best best_ranks() const {
+    __shared__ Sums of_ranks[WARP];
+    double own = score([&](int plane) {
+      if (plane) __syncthreads();
+      if (threadIdx.x < WARP) of_ranks[threadIdx.x] = {0, 0};
+      __syncthreads();
+#pragma unroll 2
+      for (int code = threadIdx.x; code <= n_categories; code += blockDim.x) {
+        Sums cell = cells(plane, code);
+        if (int rank = ranks[code]; rank < WARP) add_shared(&of_ranks[rank].g, cell.g), add_shared(&of_ranks[rank].h, cell.h);
+      }
+      __syncthreads();
+      return total(plane) - warp_prefix(of_ranks[lane_id()]);
+    });
+    return warp_reduce(Best{own, (u64)lane_id()}, [](Best a, Best b) { return Best::of(a, b); });
+  }
+
+  // `squares` reads the histogram's last cell as code 0.
+  __device__ double split_less_noise(const Cells& squares, Side& side) const {
+    double noise = 0, mass = 0, own_score = node_score(trees, cells.tree, cells.node), first_mean = mean(0);
     for (int plane = 0; plane < trees.leaf_size; ++plane) {
       double2 all = real(plane, total(plane));
       Sums last = squares(plane, 0);
       double rows = max(last.h, 2LL), square_sum = last.g * trees.square_units[cells.tree * trees.n_planes + plane];
       if (all.y > 0) noise += fmax(rows * square_sum - all.x * all.x, 0.0) / ((rows - 1) * all.y);
+      mass += all.y;
     }
     auto discounted = [&](double score, double share, double toll) {
       double gain = share * fmax(score - own_score, 0.0) - toll;
       return gain > 0 ? own_score + gain : -POSITIVE_INFINITY;
     };
-    if (!threadIdx.x) n_listed = 0;
-    __syncthreads();
-    for (int code = threadIdx.x; code - lane_id() <= n_categories; code += blockDim.x) {
-      bool has_rows = code <= n_categories && cells.any(trees, code);
-      u32 found = __ballot_sync(ALL_LANES, has_rows);
-      int first = of_lane(lane_id() ? 0 : atomicAdd(&n_listed, __popc(found)), 0);
-      if (has_rows) codes[first + lanes_before(found)] = code;
-    }
-    __syncthreads();
-    count = n_listed;
 
     Best alone = Best::none();
-    i64 spread = 0;
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
-      int code = codes[i];
-      alone = Best::of(alone, {score([&](int plane) { return total(plane) - cells(plane, code); }), (u64)code});
-      double gain = 0;
-      for (int plane = 0; plane < trees.leaf_size; ++plane) {
-        double2 own = excess(plane, code);
-        if (own.y > 0) gain += own.x * own.x / own.y;
+    Sums tally = {0, 0};  // The spread, and the codes that have rows.
+    double per_noise = 1 / noise;
+    for (int code = threadIdx.x; code <= n_categories; code += blockDim.x) {
+      bool has_rows = cells.any(trees, code);
+      if (has_rows) {
+        alone = Best::of(alone, {score([&](int plane) { return total(plane) - cells(plane, code); }), (u64)code});
+        double gain = 0;
+        for (int plane = 0; plane < trees.leaf_size; ++plane) {
+          double2 own = excess(plane, cells(plane, code), first_mean);
+          if (own.y > 0) gain += own.x * own.x / own.y;
+        }
+        tally = tally + Sums{gain > 0 ? __double2ll_rn(fmin(gain * per_noise, LARGEST_SIGNAL) * SIGNAL_UNIT) : 0, 1};
       }
-      if (gain > 0) spread += __double2ll_rn(fmin(gain / noise, LARGEST_SIGNAL) * SIGNAL_UNIT);
+      ranks[code] = has_rows ? UNRANKED : STAYS_LEFT;
     }
-    alone = best_of_block(alone), spread = block_sum(spread);
-    double freedom = max(count - 1, 1), best = discounted(alone.score, 1, noise * widen(to_float(log(freedom))));
+    alone = best_of_block(alone), tally = block_sum(tally);
+    int count = tally.h;
+    double spread = tally.g / SIGNAL_UNIT, freedom = max(count - 1, 1), signal = 1 - freedom / spread;
+    double best = discounted(alone.score, 1, noise * widen(to_float(log(freedom))));
     side = {0, 0, (int)alone.order, false};
-    double signal = 1 - freedom * SIGNAL_UNIT / spread;
     if (count < 4 || !(signal > 0)) return best;
 
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+    auto lead = [&](int plane) { return trees.leaf_size > 1 && alone.exists() ? excess(plane, cells(plane, alone.order), first_mean).x : 1; };
+    double length = 0;
+    for (int plane = 0; plane < trees.leaf_size; ++plane) length += lead(plane) * lead(plane);
+    double per_typical = mass / fmax(spread * noise * length * trees.leaf_size, 0x1p-500);
+#pragma unroll 2
+    for (int code = threadIdx.x; code <= n_categories; code += blockDim.x) {
       double key = 0;
       for (int plane = 0; plane < trees.leaf_size; ++plane) {
-        double2 own = excess(plane, codes[i]);
-        double step = own.y > 0 ? own.x / (own.y + trees.reg_lambda) : 0;
-        key += trees.leaf_size > 1 && alone.exists() ? step * excess(plane, alone.order).x : step;
+        double2 own = excess(plane, cells(plane, code), first_mean);
+        if (own.y > 0) key += own.x / (own.y + trees.reg_lambda) * lead(plane);
       }
-      keys[i] = key;
+      int octave = (int)(__double_as_longlong(key * key * per_typical) >> 52) - 1022 - FINEST_OCTAVE;
+      octave = min(max(octave, 0), WARP / 2 - 1);
+      if (ranks[code] == UNRANKED) ranks[code] = key < 0 ? WARP / 2 - 1 - octave : WARP / 2 + octave;
     }
-    sort(count);
-    Best prefix = best_prefix(count - 1, [&](int i) { return codes[i]; }, [&](int plane, Sums apart) { return total(plane) - apart; });
+    Best prefix = best_ranks();
     double score = discounted(prefix.score, signal * signal, 0);
     if (score > best) best = score, side = {0, (int)prefix.order + 1, -1, false};
     return best;
   }
+
+  // Writes the split's set and left sums. Where the right side is the heavier, the sides swap, so
+  // that what is not listed joins that one.
+  __device__ void fill(Offer& offer, Side side, u32* set, Sums* left_sums) const {
+    auto is_chosen = [&](int code) {
+      int rank = ranks[code];
+      return (rank >= side.begin && rank < side.end) | (code == side.code) | (!code && side.missing_right);
+    };
+    __syncthreads();
+    double lead = 0;
+    Sums first_right;
+    for (int plane = 0; plane < trees.n_planes; ++plane) {
+      Sums right = {0, 0};
+#pragma unroll 2
+      for (int code = threadIdx.x; code <= n_categories; code += blockDim.x)
+        if (Sums cell = cells(plane, code); is_chosen(code)) right = right + cell;
+      right = block_sum(right);
+      if (!plane) first_right = right;
+      else if (!threadIdx.x) left_sums[plane] = right;
+      if (plane < trees.leaf_size) lead += real(plane, total(plane) - right - right).y;
+    }
+    bool swaps = lead < 0 && (trees.discounts_noise || direction);
+    for (int plane = 0; !threadIdx.x && plane < trees.n_planes; ++plane) {
+      Sums right = plane ? left_sums[plane] : first_right;
+      left_sums[plane] = swaps ? right + cells(plane, n_categories + 1) : total(plane) - right;
+    }
+    auto goes_right = [&](int code) { return code <= n_categories && ranks[code] != STAYS_LEFT && is_chosen(code) != swaps; };
+    for (int category = threadIdx.x; category / WARP < offer.n_words; category += blockDim.x)
+      if (u32 word = __ballot_sync(ALL_LANES, goes_right(category + 1)); !lane_id()) set[category / WARP] = word;
+    offer.bin = direction && swaps;
+    offer.missing_left = cells.any(trees, 0) ? !goes_right(0) : NONE_MISSING;
+    __syncthreads();
+  }
 };
 
-extern "C" __global__ void __launch_bounds__(512) scan_categories(Trees trees, Scan scan, Level level, Level above, Categories job) {
+__device__ __forceinline__ void search_categories(const Trees& trees, const Scan& scan, const Level& level, const Level& above, const Categories& job) {
   extern __shared__ Sums shared[];
   int index = blockIdx.x / job.n_lanes, offer_index = job.first_offer + blockIdx.x % job.n_lanes;
   Lane lane = job.lanes[blockIdx.x % job.n_lanes];
   Cells cells(trees, scan, level, above, index, lane);
   Cells squares(trees, scan, level, above, index, Lane{scan.n_cells - 1, 1, 1, lane.feature});
+  int n = lane.n_codes - 2, direction = trees.monotone ? trees.monotone[lane.feature] : 0;
+  i64 spilt = cells.task * job.n_spilt + lane.counter;
+  double* keys = n < job.room ? (double*)(shared + trees.n_planes) : job.spill_keys + spilt;
+  Search search = {trees, cells, shared, keys, n < job.room ? (u16*)(keys + job.room) : job.spill_codes + spilt, (u16*)keys, n, direction,
+                   trees.sums[cells.node * trees.n_planes], trees.units[cells.tree * trees.n_planes]};
   if (!cells.is_open) return;
+  Side side = {};
+  Offer offer = {-POSITIVE_INFINITY, lane.feature, 0, 0, lane.column, (lane.n_codes + 31) / 32};
+  if (cells.is_allowed)
+    offer.score = direction ? search.split_in_order(side) : trees.discounts_noise ? search.split_less_noise(squares, side) : search.split_as_xgboost(side);
+  if (offer.score > -POSITIVE_INFINITY)
+    search.fill(offer, side, scan.sets + cells.task * scan.n_words + offer.first_word, offered_sums(trees, scan, cells, offer_index));
   for (int plane = 0; cells.derived && plane < trees.n_planes; ++plane) {
     if (trees.discounts_noise && !(blockIdx.x % job.n_lanes) && !threadIdx.x) squares.keep(plane, 0);
     for (int code = threadIdx.x; cells.is_built && code < lane.n_codes; code += blockDim.x) cells.keep(plane, code);
   }
-  int n = lane.n_codes - 2, count = n, direction = trees.monotone ? trees.monotone[lane.feature] : 0;
-  i64 spilt = cells.task * job.n_spilt + lane.counter;
-  double* keys = (double*)(shared + trees.n_planes);
-  Search search = {trees, cells, shared, n < job.room ? keys : job.spill_keys + spilt,
-                   n < job.room ? (u16*)(keys + job.room) : job.spill_codes + spilt, n, direction};
-  Side side = {};
-  Offer offer = {-POSITIVE_INFINITY, lane.feature, 0, 0, lane.column, (lane.n_codes + 31) / 32};
-  if (cells.is_allowed)
-    offer.score = direction ? search.split_in_order(side) : trees.discounts_noise ? search.split_less_noise(squares, side, count) : search.split_as_xgboost(side);
-
-  if (offer.score > -POSITIVE_INFINITY) {
-    bool lists_missing = trees.discounts_noise && !direction, swaps = false;
-    auto goes_right = [&](int i) { return (search.codes[i] == side.code || (i >= side.begin && i < side.end)) != swaps; };
-    // Where the right side is the heavier, the sides swap, so that what is not listed joins that one.
-    for (;;) {
-      double lead = 0;
-      for (int plane = 0; plane < trees.n_planes; ++plane) {
-        Sums right = !threadIdx.x && !lists_missing && side.missing_right != swaps ? cells(plane, 0) : Sums{0, 0};
-        for (int i = threadIdx.x; i < count; i += blockDim.x)
-          if (goes_right(i)) right = right + cells(plane, search.codes[i]);
-        right = block_sum(right);
-        if (!threadIdx.x) offered_sums(trees, scan, cells, offer_index)[plane] = search.total(plane) - right;
-        if (plane < trees.leaf_size) lead += search.real(plane, search.total(plane) - right - right).y;
-      }
-      if (swaps || lead >= 0 || !(trees.discounts_noise || direction)) break;
-      swaps = true;
-    }
-    u32* set = scan.sets + cells.task * scan.n_words + offer.first_word;
-    for (int word = threadIdx.x; word < offer.n_words; word += blockDim.x) set[word] = 0;
-    __syncthreads();
-    bool missing_right = !lists_missing && side.missing_right != swaps;
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
-      int category = search.codes[i] - 1;
-      if (goes_right(i) && category >= 0) atomicOr(set + category / 32, 1u << category % 32);
-      missing_right |= goes_right(i) && category < 0;
-    }
-    missing_right = __syncthreads_or(missing_right);
-    offer.bin = direction && swaps;
-    offer.missing_left = cells.any(trees, 0) ? !missing_right : NONE_MISSING;
-  }
   if (threadIdx.x < WARP) make_offer(trees, scan, cells, offer_index, offer);
+}
+
+extern "C" __global__ void __launch_bounds__(512) scan_categories(Trees trees, Scan scan, Level level, Level above, Categories job) {
+  search_categories(trees, scan, level, above, job);
+}
+
+// For the default rule, one plane, and no limits on weights. Knowing that, the compiler drops the rest.
+extern "C" __global__ void __launch_bounds__(1024) scan_plain_categories(Trees trees, Scan scan, Level level, Level above, Categories job) {
+  trees.n_planes = trees.leaf_size = trees.is_plain = trees.discounts_noise = 1, trees.monotone = nullptr;
+  search_categories(trees, scan, level, above, job);
 }

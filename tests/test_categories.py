@@ -31,8 +31,10 @@ def reference_gain(codes, g):
     noise, excess, freedom = g.var(ddof=1), sums - counts * g.mean(), len(counts) - 1
     alone = gain(sums, counts).max() - noise * np.log(freedom)
     signal = max(0, 1 - freedom * noise / (excess**2 / counts).sum())
-    order = np.argsort(excess / (counts + 1))[:-1]
-    partition = signal**2 * gain(sums[order].cumsum(), counts[order].cumsum()).max()
+    steps = excess / (counts + 1) / np.sqrt((excess**2 / counts).sum() / n)
+    edges = np.sqrt(2.0 ** np.arange(-9, 6))
+    sides = [steps < edge for edge in (0, *edges, *-edges)]
+    partition = signal**2 * max(gain(sums[side].sum(), counts[side].sum()) for side in sides)
     return max(alone, partition if len(counts) >= 4 else 0)
 
 

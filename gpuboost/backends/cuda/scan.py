@@ -10,7 +10,7 @@ from gpuboost.backends.cuda.layout import NARROW_CODES, PANEL
 from gpuboost.backends.cuda.source import Struct
 from gpuboost.backends.state import Array, Histograms, Trees
 
-_FEW_CATEGORIES = 128  # One warp takes as many, and needs no barriers.
+_FEW_CATEGORIES = 128  # Features of more have a launch of their own, with larger blocks.
 _MOST_STAGED_CATEGORIES = 4096
 
 
@@ -35,6 +35,8 @@ class _Plan:
             trees.rules.n_planes,
         )
         self.has_wide_panels = bins.layout.panels["n_codes"].max(initial=0) > NARROW_CODES
+        self.is_plain = trees.rules.is_plain and n_planes == 1
+        self.has_plain_rule = self.is_plain and trees.rules.discounts_noise
         self.groups: list[_Group] = []
         self.n_offers, self.n_spilt, n_words = self.n_panels, 0, 0
         if len(lanes):
@@ -45,12 +47,11 @@ class _Plan:
             is_few = lanes["n_codes"] <= _FEW_CATEGORIES
             for own in filter(len, (lanes[is_few], lanes[~is_few])):
                 most = int(own["n_codes"].max())
-                threads = 32 if most <= _FEW_CATEGORIES else 128 if most <= 512 else 512
+                threads = min(-(-(most - 1) // 32) * 32, 1024 if self.has_plain_rule else 512)
                 room = min(most, _MOST_STAGED_CATEGORIES)
                 self.groups.append(_Group(upload_lanes(gpu, own), self.n_offers, threads, room))
                 self.n_offers += len(own)
         empty = gpu.xp.empty
-        self.is_plain = trees.rules.is_plain and n_planes == 1
         self.carries = empty(
             (n_tasks * self.n_panels * (not self.is_plain), n_planes, PANEL, 2), np.int64
         )
@@ -98,10 +99,15 @@ def scan(
             n_spilt=plan.n_spilt,
             room=group.room,
         )
-        grid, shared = (n_nodes * len(group.lanes), n_trees), 16 * rules.n_planes + 10 * group.room
-        gpu.launch(
-            "categories.scan_categories", grid, group.threads, *args, categories, shared=shared
+        kernel = "scan_plain_categories" if plan.has_plain_rule else "scan_categories"
+        grid = n_nodes * len(group.lanes), n_trees
+        shared = 16 * rules.n_planes + (2 if rules.discounts_noise else 10) * group.room
+        # Large blocks finish soonest while each has a multiprocessor to itself.
+        threads = min(
+            group.threads,
+            max(1024 * gpu.device.n_multiprocessors // (grid[0] * n_trees) & -32, 128),
         )
+        gpu.launch(f"categories.{kernel}", grid, threads, *args, categories, shared=shared)
     if not plan.n_panels:
         return
     shape, panels = ((n_nodes * plan.n_panels, n_trees), THREADS), (bins.panels, plan.n_panels)

@@ -18,6 +18,7 @@ from gpuboost.backends.state import Cuts, Rules
 
 _SIGNAL_UNIT = 2.0**12  # A cell's gain is summed in whole parts of the noise, so in any order.
 _LARGEST_SIGNAL = 2.0**24
+_FINEST_OCTAVE, _OCTAVES = -9, 16  # Of a step's square over the typical one's.
 
 Found = tuple[np.ndarray, np.ndarray]  # float64 (nodes, features); bool (nodes, features, codes)
 
@@ -33,7 +34,9 @@ class Nodes:
     bounds: tuple[np.ndarray, np.ndarray]
     own_score: np.ndarray  # (nodes, 1)
 
-    def best(self, left: np.ndarray, direction: np.ndarray | int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def best(
+        self, left: np.ndarray, direction: np.ndarray | int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the first best of the candidates along the last axis: its score and place."""
         sums, total = (left.real.copy(), left.imag.copy()), (self.total.real, self.total.imag)
         scores = split_scores(np, self.rules, sums, total, self.bounds, direction)
@@ -107,7 +110,9 @@ def split_as_xgboost(nodes: Nodes, cells: np.ndarray) -> Found:
     first, last = ordered[..., :steps].cumsum(-1), ordered[..., ::-1][..., :steps].cumsum(-1)
     score, place = nodes.best(np.concatenate([nodes.total - first, last + cells[..., -1:]], -1))
     right[..., :1] = place >= steps
-    right[..., 1:-1] = _first_in(order, np.where(place < steps, place + 1, count - 1 + steps - place))
+    right[..., 1:-1] = _first_in(
+        order, np.where(place < steps, place + 1, count - 1 + steps - place)
+    )
     return score, right
 
 
@@ -120,10 +125,19 @@ def _noise(nodes: Nodes) -> np.ndarray:
     return sum_planes(spread / ((rows - 1) * mass))
 
 
+def _ranks(steps: np.ndarray, per_typical: np.ndarray) -> np.ndarray:
+    """Put steps in 32 rising ranks, by sign and by size, which spares a GPU from sorting them."""
+    octave = ((steps * steps * per_typical).view(np.int64) >> 52) - 1022 - _FINEST_OCTAVE
+    octave = octave.clip(0, _OCTAVES - 1)
+    return np.where(steps < 0, _OCTAVES - 1 - octave, _OCTAVES + octave).astype(np.int8)
+
+
 def split_less_noise(nodes: Nodes, cells: np.ndarray) -> Found:
     """Missing counts as a category. One against the rest comes first, and then a partition."""
 
-    def discounted(score: np.ndarray, share: np.ndarray | float, toll: np.ndarray | float) -> np.ndarray:
+    def discounted(
+        score: np.ndarray, share: np.ndarray | float, toll: np.ndarray | float
+    ) -> np.ndarray:
         gain = share * np.maximum(score - nodes.own_score, 0) - toll
         return np.where(gain > 0, nodes.own_score + gain, -np.inf)
 
@@ -140,18 +154,24 @@ def split_less_noise(nodes: Nodes, cells: np.ndarray) -> Found:
     hessians = np.where(own.imag > 0, own.imag, np.inf)
     gains = sum_planes(excess * excess / hessians)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        parts = np.where(gains > 0, np.minimum(gains / noise[..., None], _LARGEST_SIGNAL), 0)
-        signal = 1 - freedom * _SIGNAL_UNIT / np.rint(parts * _SIGNAL_UNIT).sum(axis=-1)
-    signal = np.where(count >= 4, np.maximum(signal, 0), 0)
+        parts = np.where(gains > 0, np.minimum(gains * (1 / noise[..., None]), _LARGEST_SIGNAL), 0)
+        spread = np.rint(parts * _SIGNAL_UNIT).sum(axis=-1) / _SIGNAL_UNIT
+        signal = np.where(count >= 4, np.maximum(1 - freedom / spread, 0), 0)
     if not signal.any():
         return score, right
 
-    keys = excess / (hessians + rules.reg_lambda)
+    lead = np.ones((rules.leaf_size, 1, 1, 1))
     if rules.leaf_size > 1:  # Outputs count as they do in the category that stands out most.
-        lead = np.take_along_axis(excess, alone[None], -1)
-        keys *= np.where(alone_score[..., None] > -np.inf, lead, 1)
-    order = np.argsort(np.where(has_rows, sum_planes(keys), np.inf), axis=-1, kind="stable")
+        lead = np.where(
+            alone_score[..., None] > -np.inf, np.take_along_axis(excess, alone[None], -1), 1
+        )
+    typical = (spread * noise)[..., None] * sum_planes(lead * lead) * rules.leaf_size
+    per_typical = sum_planes(total.imag) / np.maximum(typical, 2.0**-500)
+    ranks = _ranks(sum_planes(excess / (hessians + rules.reg_lambda) * lead), per_typical)
+    order = np.argsort(ranks, axis=-1, kind="stable")
     apart = np.take_along_axis(cells, order[None], -1).cumsum(axis=-1)
+    # A split inside a rank is made empty, which rules it out.
+    apart[..., :-1] *= np.diff(np.take_along_axis(ranks, order, -1)) > 0
     prefix_score, last = nodes.best(nodes.total - apart)
     prefix_score = discounted(prefix_score, signal * signal, 0.0)
     is_better = prefix_score > score
