@@ -2,8 +2,12 @@
 // `values` is [n_rows, n_features], of double if `is_double` and else of float. The caller's rows
 // are the page's rows from `at`.
 #include "state.cuh"
+#include "thresholds.cuh"
 
 #define BLOCK_ROWS 256
+#define STAGED_FLOORS 1024  // Of a wide feature.
+#define SECTOR_BYTES 32
+#define TOGETHER 4  // Rows that a thread searches for at once, to hide latency.
 
 // How many of the sorted numbers a value reaches; NaN reaches none.
 __device__ int count_reached(const double* sorted, int size, double value) {
@@ -19,12 +23,74 @@ __device__ double value_at(const void* values, int is_double, i64 cell) {
   return is_double ? ((const double*)values)[cell] : widen(((const float*)values)[cell]);
 }
 
-// `floors` is this lane's column of a [256, 32] table. Only a negative category reaches no floor.
-template <class T> __device__ int narrow_code(const T* floors, T value, int unknown) {
-  int code = 0;
+// The least number of a type that is no lower than a floor, and so is reached by the same values of that type.
+__device__ void round_up(double floor, double& rounded) { rounded = floor; }
+__device__ void round_up(double floor, float& rounded) {
+  rounded = to_float(floor);
+  if (widen(rounded) < floor) rounded = __int_as_float(__float_as_int(rounded) + (floor > 0 ? 1 : -1));
+}
+
+// count_reached for several values, in a column of a [SIZE, WIDTH] table that is padded with NaN.
+template <int SIZE, int WIDTH, class T> __device__ void count_in_column(const T* floors, const T (&values)[TOGETHER], int (&counts)[TOGETHER]) {
+  const T* next[TOGETHER];  // The first floor that the value is not known to reach.
 #pragma unroll
-  for (int step = 128; step; step /= 2) code += reaches(value, floors[(code + step - 1) * WARP]) ? step : 0;
-  return code || value != value ? code : unknown;
+  for (int j = 0; j < TOGETHER; ++j) next[j] = floors;
+#pragma unroll
+  for (int step = SIZE / 2; step; step /= 2) {
+    T tried[TOGETHER];
+#pragma unroll
+    for (int j = 0; j < TOGETHER; ++j) tried[j] = next[j][(step - 1) * WIDTH];
+#pragma unroll
+    for (int j = 0; j < TOGETHER; ++j)
+      if (reaches(values[j], tried[j])) next[j] += step * WIDTH;
+  }
+#pragma unroll
+  for (int j = 0; j < TOGETHER; ++j) counts[j] = (u32)(next[j] - floors) / WIDTH;
+}
+
+// Only a negative category reaches no floor.
+template <class T> __device__ int code_for(int n_reached, T value, int unknown) { return n_reached || value != value ? n_reached : unknown; }
+
+// Fills bin_narrow's tables.
+extern "C" __global__ void tabulate_floors(
+    const Lane* lanes, i64 n_cells, const int* offsets, const double* floors, void* tables, int is_double) {
+  for (i64 cell = thread_id(); cell < n_cells; cell += thread_count()) {
+    Lane lane = lanes[cell / (256 * WARP) * WARP + cell % WARP];
+    int code = cell / WARP % 256 + 1;
+    double floor = code < lane.n_codes ? floors[offsets[lane.feature] + code] : NOT_A_NUMBER;
+    if (is_double) round_up(floor, ((double*)tables)[cell]); else round_up(floor, ((float*)tables)[cell]);
+  }
+}
+
+// `floors` is this lane's column of its tile's table.
+template <class T> __device__ void bin_tile(
+    const T* __restrict__ values, int n_rows, int n_features, Lane own, const T* floors, const Codes& codes, int at,
+    u8 (*transposed)[BLOCK_ROWS + 4]) {
+  int lane = lane_id(), first_lane = blockIdx.x * WARP, n_lanes = __popc(__ballot_sync(ALL_LANES, own.n_codes));
+  for (i64 first = blockIdx.y * (i64)BLOCK_ROWS; first < n_rows; first += gridDim.y * (i64)BLOCK_ROWS) {
+    int here = min((i64)BLOCK_ROWS, n_rows - first);
+    const T* column = values + first * n_features + own.feature;
+    u8* narrow = codes.narrow + (at + first) * codes.stride + first_lane + lane;
+    __syncthreads();
+    for (int i = threadIdx.x / WARP * TOGETHER; i < here; i += BLOCK_ROWS / WARP * TOGETHER) {
+      T read[TOGETHER];
+      int counts[TOGETHER];
+#pragma unroll
+      for (int j = 0; j < TOGETHER; ++j) read[j] = column[wide_product(min(i + j, here - 1), n_features)];
+      count_in_column<256, WARP>(floors, read, counts);
+#pragma unroll
+      for (int j = 0; j < TOGETHER; ++j) {
+        // Padding is counted too, and spread out its counters seldom wrap.
+        int code = own.n_codes ? code_for(counts[j], read[j], own.n_codes - 1) : i + j;
+        transposed[lane][i + j] = code;
+        if ((i + j < here) & (first_lane + lane < codes.stride)) narrow[wide_product(i + j, codes.stride)] = code;
+      }
+    }
+    __syncthreads();
+    if (codes.columns && (int)threadIdx.x < here)
+      for (int j = 0; j < n_lanes; ++j)
+        codes.columns[(i64)(first_lane + j) * codes.n_rows + at + first + threadIdx.x] = transposed[j][threadIdx.x];
+  }
 }
 
 // Layout
@@ -35,43 +101,53 @@ template <class T> __device__ int narrow_code(const T* floors, T value, int unkn
 extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) bin_narrow(
     const void* values, int is_double, int n_rows, int n_features, const Lane* lanes,
     const void* tables, Codes codes, int at) {
-  __shared__ float staged_floors[256 * WARP];
+  __shared__ float staged[256 * WARP];
   __shared__ u8 transposed[WARP][BLOCK_ROWS + 4];
-  int lane = lane_id(), warp = threadIdx.x / WARP, first_lane = blockIdx.x * WARP;
-  int unknown = lanes[first_lane + lane].n_codes - 1, feature = unknown < 0 ? -1 : lanes[first_lane + lane].feature;
-  int n_lanes = __popc(__ballot_sync(ALL_LANES, feature >= 0));
+  Lane own = lanes[blockIdx.x * WARP + lane_id()];
   i64 table = blockIdx.x * 256LL * WARP;
-  if (!is_double)
-    for (int i = threadIdx.x; i < 256 * WARP; i += BLOCK_ROWS) staged_floors[i] = ((const float*)tables)[table + i];
+  if (is_double) return bin_tile((const double*)values, n_rows, n_features, own, (const double*)tables + table + lane_id(), codes, at, transposed);
+#pragma unroll 8
+  for (int i = threadIdx.x; i < 256 * WARP; i += BLOCK_ROWS) staged[i] = __ldg((const float*)tables + table + i);
+  bin_tile((const float*)values, n_rows, n_features, own, staged + lane_id(), codes, at, transposed);
+}
 
-  for (i64 first = blockIdx.y * (i64)BLOCK_ROWS; first < n_rows; first += gridDim.y * (i64)BLOCK_ROWS) {
-    int here = min((i64)BLOCK_ROWS, n_rows - first);
-    __syncthreads();
-#pragma unroll 4
-    for (int i = warp; i < here; i += BLOCK_ROWS / WARP) {
-      i64 cell = (first + i) * n_features + feature;
-      int code = feature < 0 ? i  // Padding is counted too, and spread out its counters seldom wrap.
-          : is_double ? narrow_code((const double*)tables + table + lane, ((const double*)values)[cell], unknown)
-                      : narrow_code(staged_floors + lane, ((const float*)values)[cell], unknown);
-      transposed[lane][i] = code;
-      if (first_lane + lane < codes.stride) codes.narrow[(at + first + i) * codes.stride + first_lane + lane] = code;
+// A block takes the features of one sector of a row. It stages every `spacing`th floor of each, and
+// looks up those in between only for a feature with more than fit.
+template <class T> __device__ void bin_panel(
+    const T* __restrict__ values, int n_rows, int n_features, const Lane* wide, const int* offsets, const double* floors,
+    int n_wide, u16* __restrict__ codes, T* table) {
+  constexpr int WIDTH = SECTOR_BYTES / sizeof(T), HEIGHT = BLOCK_ROWS / WIDTH;
+  int column = min(blockIdx.x * WIDTH + threadIdx.x % WIDTH, n_wide - 1u), feature = wide[column].feature;
+  int last_code = wide[column].n_codes - 1, spacing = last_code / STAGED_FLOORS + 1;
+  floors += offsets[feature], table += threadIdx.x % WIDTH;
+#pragma unroll 8
+  for (int i = threadIdx.x / WIDTH; i < STAGED_FLOORS; i += HEIGHT)
+    round_up((i + 1) * spacing <= last_code ? floors[(i + 1) * spacing] : NOT_A_NUMBER, table[i * WIDTH]);
+  __syncthreads();
+  if (blockIdx.x * WIDTH + threadIdx.x % WIDTH != column) return;
+  for (i64 first = blockIdx.y * HEIGHT * TOGETHER + threadIdx.x / WIDTH; first < n_rows; first += gridDim.y * HEIGHT * TOGETHER) {
+    T own[TOGETHER];
+    int counts[TOGETHER];
+#pragma unroll
+    for (int j = 0; j < TOGETHER; ++j) own[j] = values[min(first + j * HEIGHT, n_rows - 1LL) * n_features + feature];
+    count_in_column<STAGED_FLOORS, WIDTH>(table, own, counts);
+#pragma unroll
+    for (int j = 0; j < TOGETHER; ++j) {
+      counts[j] *= spacing;
+      if (spacing > 1) counts[j] += count_reached(floors + counts[j] + 1, min(spacing - 1, last_code - counts[j]), widen(own[j]));
+      if (first + j * HEIGHT < n_rows) codes[(first + j * HEIGHT) * n_wide + column] = code_for(counts[j], own[j], last_code);
     }
-    __syncthreads();
-    if (codes.columns && (int)threadIdx.x < here)
-      for (int j = 0; j < n_lanes; ++j)
-        codes.columns[(i64)(first_lane + j) * codes.n_rows + at + first + threadIdx.x] = transposed[j][threadIdx.x];
   }
 }
 
-extern "C" __global__ void bin_wide(
+// Launch: grid (panels, any), block 256.
+extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) bin_wide(
     const void* values, int is_double, int n_rows, int n_features, const Lane* wide, const int* offsets,
     const double* floors, Codes codes, int at) {
-  for (i64 i = thread_id(); i < (i64)n_rows * codes.n_wide; i += thread_count()) {
-    int feature = wide[i % codes.n_wide].feature, last_code = offsets[feature + 1] - offsets[feature] - 1;
-    double value = value_at(values, is_double, i / codes.n_wide * n_features + feature);
-    int code = count_reached(floors + offsets[feature] + 1, last_code, value);
-    codes.wide[(i64)at * codes.n_wide + i] = code || value != value ? code : last_code;
-  }
+  __shared__ double table[STAGED_FLOORS * SECTOR_BYTES / sizeof(double)];
+  u16* own = codes.wide + (i64)at * codes.n_wide;
+  if (is_double) bin_panel((const double*)values, n_rows, n_features, wide, offsets, floors, codes.n_wide, own, table);
+  else bin_panel((const float*)values, n_rows, n_features, wide, offsets, floors, codes.n_wide, own, (float*)table);
 }
 
 extern "C" __global__ void decode_rows(

@@ -55,7 +55,7 @@ def test_values_that_the_sample_misses_get_bins(backend, monkeypatch):
 
 
 @pytest.mark.parametrize("n_rows", [300, 3000])
-@pytest.mark.parametrize("max_bin", [2, 256, 1000])
+@pytest.mark.parametrize("max_bin", [2, 256, 1023, 2500])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_each_value_decodes_to_the_floor_of_its_bin(backend, dtype, max_bin, n_rows):
     rng = np.random.default_rng(0)

@@ -32,7 +32,6 @@ def pooled(emulated, cuda, monkeypatch):
 def peak(emulated, cuda, monkeypatch):
     """Return a function for the most bytes used so far. Buffers shrink to suit small tables."""
     monkeypatch.setattr(type(cuda), "batch_bytes", 16 << 10)
-    monkeypatch.setattr(cuts, "_SORT_CELLS", 2000)
     monkeypatch.setattr(cuts, "_SAMPLE_ROWS", 200)
     gc.collect()
     baseline = emulated.peak_bytes = emulated.used_bytes

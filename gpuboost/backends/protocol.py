@@ -163,8 +163,13 @@ class Backend(Protocol):
         """Allocate a page. A lean one leaves out copies that only add speed."""
         ...
 
-    def bin_rows(self, bins: Any, values: Array, page: Page, at: int) -> None:
-        """Write the codes of float (rows, n_features) into the page from its row `at`."""
+    def bin_rows(
+        self, bins: Any, values: Array, page: Page, at: int, floors_moved: bool = False
+    ) -> None:
+        """Write the codes of float (rows, n_features) into the page from its row `at`.
+
+        `floors_moved` says that `bins.floors`, the device's copy, has changed since the last call.
+        """
         ...
 
     def decode_rows(self, bins: Any, page: Page, start: int, stop: int) -> Array:
@@ -293,6 +298,10 @@ class Backend(Protocol):
         ...
 
     # The stages below are explained beside their NumPy twins.
+
+    def comparable(self, values: Array) -> Array: ...
+
+    def summarise_columns(self, values: Array, masses: Array | None, n_bins: int) -> Array: ...
 
     def route_entries(self, trees: Trees, entries: Entries, places: Array) -> None: ...
 

@@ -1,8 +1,8 @@
 """Chooses the thresholds between bins. The result does not depend on how rows are divided up."""
 
 from collections.abc import Iterator
-from itertools import accumulate, pairwise
-from typing import Any
+from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,18 +18,13 @@ from gpuboost.data.table import DenseTable, Table, read_whole
 
 MAX_CATEGORIES = 65_000
 _SAMPLE_ROWS = 1 << 17
-_SORT_CELLS = 1 << 21  # Sampled values that are sorted at a time; each takes about 50 bytes.
+_BYTES_A_CELL = 16  # Of `batch_bytes`, for each value of the columns that are read together.
+_CELLS_A_BIN = 4  # The same budget bounds the summaries that wait on the device.
 _WEIGHT_BITS = 30
-_CAP_ROUNDS = 5  # Each divides a heavy value's excess by the number of bins.
-
-
-def _same(xp: Any, values: Array) -> Array:
-    return values
 
 
 def comparable(backend: Backend, values: Array) -> Array:
-    """Return contiguous (m, n) to sort and compare. CuPy reads subnormal float32 values as zero."""
-    return backend.map_rows(_same, values) if backend.is_gpu else np.ascontiguousarray(values)
+    return backend.comparable(values)
 
 
 def cuts_from_thresholds(thresholds: list[np.ndarray], categorical: np.ndarray) -> Cuts:
@@ -56,38 +51,34 @@ def find_cuts(
     counts = collective.gather(table.shape[0])
     first_row = sum(counts[: collective.rank])
     rows = _sample_rows(sum(counts), max(_SAMPLE_ROWS, 64 * n_bins))
-    is_sampled, columns_at_once = len(rows) < sum(counts), _SORT_CELLS // max(len(rows), 1)
+    n_sampled = len(rows)
+    is_sampled = n_sampled < sum(counts)
     rows = rows[(rows >= first_row) & (rows < first_row + table.shape[0])] - first_row
     if any(collective.gather(weight is not None)):
         weight = backend.xp.ones(table.shape[0]) if weight is None else backend.to_device(weight)
     sample = table if isinstance(table, DenseTable) and not is_sampled else table.take(rows)
     masses = None if weight is None else sample_masses(backend, weight, rows, collective)
 
-    neighbours: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    thresholds: dict[int, np.ndarray] = {}
     few_values: dict[int, np.ndarray] = {}
     numeric = np.flatnonzero(~categorical)
-    for block in spans(len(numeric), columns_at_once):
-        columns = None if block.stop - block.start == schema.n_features else numeric[block]
-        values = _pooled(backend, read_whole(sample, backend, columns), collective)
-        summaries = _summarise(backend, values, masses, n_bins)
-        for feature, (below, above) in zip(numeric[block].tolist(), summaries, strict=True):
-            if above is None:
-                few_values[feature] = below
-            else:
-                neighbours[feature] = below, above
+    lists = _summarise(backend, sample, n_sampled, numeric, masses, n_bins, collective)
+    for feature in numeric.tolist():
+        distinct, thresholds[feature] = next(lists), next(lists)
+        if len(distinct) or not len(thresholds[feature]):
+            few_values[feature] = distinct
     if is_sampled and few_values:
-        _add_strays(backend, table, weight, few_values, n_bins, collective)
-    neighbours |= {feature: (values[:-1], values[1:]) for feature, values in few_values.items()}
-    thresholds: dict[int, np.ndarray] = {}
-    if neighbours:
-        belows, aboves = zip(*neighbours.values(), strict=True)
-        joined = midpoints(np.concatenate(belows), np.concatenate(aboves))
-        borders = pairwise(accumulate(map(len, belows), initial=0))
-        thresholds.update(zip(neighbours, (joined[a:b] for a, b in borders), strict=True))
+        completed = _add_strays(backend, table, weight, few_values, n_bins, collective)
+        thresholds |= {f: midpoints(values[:-1], values[1:]) for f, values in completed.items()}
     whole = table if is_sampled else sample  # The same rows, but perhaps quicker to read.
     for feature, count in count_categories(backend, whole, schema, collective).items():
         thresholds[feature] = np.arange(count + 1.0)
     return cuts_from_thresholds([thresholds[f] for f in range(schema.n_features)], categorical)
+
+
+@lru_cache(maxsize=1)
+def _draws(size: int) -> np.ndarray:
+    return (derive(0, Stream.CUTS, np.arange(size)) >> np.uint64(1)).astype(np.int64)
 
 
 def _sample_rows(n_rows: int, size: int) -> np.ndarray:
@@ -95,8 +86,7 @@ def _sample_rows(n_rows: int, size: int) -> np.ndarray:
     if n_rows <= 2 * size:
         return np.arange(n_rows)
     borders = np.arange(size + 1) * n_rows // size
-    draws = derive(0, Stream.CUTS, np.arange(size)) >> np.uint64(1)
-    return borders[:-1] + draws.astype(np.int64) % np.diff(borders)
+    return borders[:-1] + _draws(size) % np.diff(borders)
 
 
 def _pooled(backend: Backend, array: Array, collective: Collective) -> Array:
@@ -116,74 +106,30 @@ def sample_masses(
 
 
 def _summarise(
-    backend: Backend, values: Array, masses: Array | None, n_bins: int
-) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-    """Yield for each column its distinct values and None, or the neighbours around each cut."""
-    xp = backend.xp
-    ordered = comparable(backend, values.T)
-    if masses is None:
-        ordered = xp.sort(ordered, axis=1)
-    else:
-        ordered = xp.where(masses > 0, ordered, np.nan)
-        order = xp.argsort(ordered, axis=1)
-        ordered = xp.take_along_axis(ordered, order, axis=1)
-    present = ordered == ordered  # NaN sorts last.
-    ends_run = present.copy()
-    ends_run[:, :-1] &= ordered[:, :-1] != ordered[:, 1:]
-    places = xp.flatnonzero(ends_run)
-    distinct = ordered.reshape(-1)[places] + 0.0  # Turns -0 into 0.
-    counts = backend.to_host(ends_run.sum(axis=1))
-    borders = np.append(0, counts.cumsum())
+    backend: Backend,
+    sample: Table,
+    n_sampled: int,
+    features: np.ndarray,
+    masses: Array | None,
+    n_bins: int,
+    collective: Collective,
+) -> Iterator[np.ndarray]:
+    """Yield for each feature its distinct values, if they are few, and then its thresholds."""
 
-    picks = np.flatnonzero(np.repeat(counts <= n_bins, counts))
-    cut_after = np.empty((0, n_bins - 1), np.intp)
-    if (counts > n_bins).any():
-        running = xp.cumsum((present if masses is None else present * masses[order]).reshape(-1))
-        mass = running[places] * (1 if masses is not None else 1 << 8)
-        mass[1:] = mass[1:] - mass[:-1]
-        cut_after = quantile_places(backend, mass, borders, counts > n_bins, n_bins)
-    wanted = np.concatenate([cut_after.reshape(-1), cut_after.reshape(-1) + 1, picks])
-    fetched = backend.to_host(distinct[backend.to_device(wanted)]).astype(np.float64)
-    neighbours = iter(fetched[: 2 * cut_after.size].reshape(2, -1, n_bins - 1).transpose(1, 0, 2))
-    at = 2 * cut_after.size
-    for count in counts.tolist():
-        if count <= n_bins:
-            yield fetched[at : at + count], None
-            at += count
-        else:
-            below, above = next(neighbours)
-            is_new = np.append(True, below[1:] > below[:-1])
-            yield below[is_new], above[is_new]
+    def summarise(columns: np.ndarray) -> Array:
+        values = read_whole(sample, backend, None if len(columns) == sample.shape[1] else columns)
+        return backend.summarise_columns(_pooled(backend, values, collective), masses, n_bins)
 
-
-def quantile_places(
-    backend: Backend, mass: Array, borders: np.ndarray, wanted: np.ndarray, n_bins: int
-) -> np.ndarray:
-    """Return (wanted columns, n_bins - 1): after which distinct values to cut.
-
-    A value counts for at most one bin's share, so a heavy one leaves the other bins to the rest.
-    """
-    xp = backend.xp
-    column = None
-    for attempt in range(_CAP_ROUNDS + 1):
-        running = xp.cumsum(mass)
-        ends = backend.to_host(running[backend.to_device(np.maximum(borders - 1, 0))]) * (
-            borders > 0
-        )
-        totals = np.diff(ends)
-        caps = np.where(wanted, -(-totals // n_bins), 1)
-        is_even = backend.to_host(mass.max()) <= caps[wanted].min()
-        if is_even or attempt == _CAP_ROUNDS:
-            break
-        if column is None:
-            column = xp.searchsorted(backend.to_device(borders[1:]), xp.arange(len(mass)), "right")
-        mass = xp.minimum(mass, backend.to_device(caps)[column])
-    shares = np.arange(1, n_bins) / n_bins
-    targets = ends[:-1, None] + np.ceil(totals[:, None] * shares).astype(np.int64)
-    places = backend.to_host(
-        xp.searchsorted(running, backend.to_device(targets[wanted].reshape(-1)))
-    )
-    return np.minimum(places.reshape(-1, n_bins - 1), borders[1:][wanted, None] - 2)
+    # Workers must pool the same columns, whatever their devices.
+    n_cells = min(collective.gather(backend.batch_bytes)) // _BYTES_A_CELL
+    for fetched in spans(len(features), n_cells // (_CELLS_A_BIN * n_bins)):
+        blocks = spans(fetched.stop - fetched.start, n_cells // max(n_sampled, 1))
+        parts = [summarise(features[fetched][block]) for block in blocks]
+        summary = backend.to_host(backend.xp.concatenate(parts) if len(parts) > 1 else parts[0])
+        is_new = summary == summary
+        is_new[..., 1:] &= summary[..., 1:] != summary[..., :-1]
+        joined, borders = summary[is_new], [0, *is_new.sum(axis=2).cumsum().tolist()]
+        yield from (joined[start:stop] for start, stop in pairwise(borders))
 
 
 def _add_strays(
@@ -193,8 +139,11 @@ def _add_strays(
     few_values: dict[int, np.ndarray],
     n_bins: int,
     collective: Collective,
-) -> None:
-    """Add the values that the sample missed; if too many, those with the lowest hashes."""
+) -> dict[int, np.ndarray]:
+    """Return the features of which the sample missed values, each with all that it now has.
+
+    If those are too many, the strays with the lowest hashes are taken.
+    """
 
     def fitting(feature: int, parts: list[np.ndarray]) -> np.ndarray:
         new = np.setdiff1d(np.concatenate(parts), few_values[feature])
@@ -211,7 +160,7 @@ def _add_strays(
     for batch in table.batches(backend):
         flags = backend.to_host(backend.flag_strays(batch, *on_device))
         for feature in np.flatnonzero(flags).tolist():
-            column = comparable(backend, batch[None, :, feature])[0]
+            column = backend.comparable(batch[None, :, feature])[0]
             counted = column == column
             if weight is not None:
                 counted &= weight[at : at + len(batch)] > 0
@@ -219,9 +168,11 @@ def _add_strays(
             strays[feature] = fitting(feature, [found, strays.get(feature, found[:0])])
         at += len(batch)
     everyones = collective.gather(strays)
+    completed = {}
     for feature in set().union(*everyones):
         new = fitting(feature, [part[feature] for part in everyones if feature in part])
-        few_values[feature] = np.union1d(few_values[feature], new)
+        completed[feature] = np.union1d(few_values[feature], new)
+    return completed
 
 
 def count_categories(

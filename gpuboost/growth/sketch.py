@@ -9,9 +9,9 @@ from gpuboost.backends.entries import Entries, Proposal, ranges
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts, Trees
-from gpuboost.backends.thresholds import midpoints
+from gpuboost.backends.thresholds import ROW_MASS, midpoints, quantile_places
 from gpuboost.collective import SOLO
-from gpuboost.data.cuts import quantile_places, sample_masses
+from gpuboost.data.cuts import sample_masses
 
 _MASS_BITS = 31  # Fewer than 2^31 entries then add up within an int64.
 _CAP_ROUNDS = 5  # Each multiplies a heavy row's excess by ε.
@@ -39,7 +39,7 @@ def _cell_masses(xp: Any, entries: Entries, masses: Array) -> Array:
 def _row_masses(backend: Backend, n_rows: int, weight: Array | None) -> Array:
     """Return sample weights as the integers that the cuts of dense data are taken with."""
     if weight is None:
-        return backend.xp.full(n_rows, 1 << 8, np.int64)
+        return backend.xp.full(n_rows, ROW_MASS, np.int64)
     return sample_masses(backend, backend.to_device(weight), np.arange(n_rows), SOLO)
 
 

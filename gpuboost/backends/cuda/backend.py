@@ -25,6 +25,7 @@ from gpuboost.backends.cuda import (
     partial_sums,
     plant,
     predict,
+    quantiles,
     ranking,
     route,
     sample_rows,
@@ -94,6 +95,8 @@ class CudaBackend(Launcher):
     def make_predictor(self, forest: PackedForest) -> predict.Predictor:
         return predict.Predictor(self, forest)
 
+    comparable = quantiles.comparable
+    summarise_columns = quantiles.summarise_columns
     order_rows = ordering.order_rows
     sort_outputs = ordering.sort_outputs
     curve_steps = ordering.curve_steps

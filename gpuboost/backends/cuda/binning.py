@@ -5,15 +5,16 @@ from functools import cached_property
 import numpy as np
 
 from gpuboost.backends.cuda.launcher import THREADS, Launcher
-from gpuboost.backends.cuda.layout import LANE, TILE, Layout, stride_for
+from gpuboost.backends.cuda.layout import LANE, NARROW_CODES, TILE, Layout, stride_for
 from gpuboost.backends.cuda.source import Struct
-from gpuboost.backends.packing import as_thresholds
 from gpuboost.backends.protocol import Footprint
 from gpuboost.backends.state import Array, Cuts, Page
 
 _WINDOW_BYTES = 72 << 10  # Holds a panel of features with 1,024 bins.
 # Routing from rows costs a sector of each, which is little beside the histograms of a wider table.
 _WIDEST_WITH_COLUMNS = 128
+_SECTOR_BYTES = 32
+_LEAST_WIDE_ROWS = 4  # For each thread of a block, which first stages 32 KB of floors.
 FOOTPRINT = Footprint(
     is_host=False, row_in_tree=1, listed_row=12, entry_in_plane=16, feature=1024, fixed=72 << 10
 )
@@ -68,18 +69,14 @@ class Bins:
         lanes = self.layout.lanes
         return self.gpu.to_device(lanes["cell"][lanes["feature"].argsort()])
 
-    def table(self, dtype: np.dtype) -> Array:
+    def table(self, dtype: np.dtype, is_stale: bool) -> Array:
         """Return the narrow features' floors as (tiles, 256, TILE)."""
-        if dtype not in self._tables:
-            cuts, codes, narrow = self.cuts, np.arange(1, 257), self.layout.narrow["feature"]
-            cells = np.minimum(cuts.offsets[narrow, None] + codes, cuts.n_cells - 1)
-            table = np.full((len(self.tiles) * TILE, 256), np.nan, dtype)
-            exists = codes < cuts.n_codes[narrow, None]
-            table[: len(cells)] = np.where(exists, as_thresholds(cuts.floors, dtype)[cells], np.nan)
-            self._tables[dtype] = self.gpu.to_device(
-                table.reshape(-1, TILE, 256).transpose(0, 2, 1)
-            )
-        return self._tables[dtype]
+        gpu, table = self.gpu, self._tables.get(dtype)
+        if table is None or is_stale:
+            table = self._tables[dtype] = gpu.xp.empty((len(self.tiles), NARROW_CODES, TILE), dtype)
+            args = self.tiles, table.size, self.offsets, self.floors, table, dtype.itemsize == 8
+            gpu.launch("binning.tabulate_floors", (gpu.blocks_for(table.size),), THREADS, *args)
+        return table
 
     def codes(self, page: Page) -> Struct:
         narrow, columns, wide = page.arrays
@@ -121,15 +118,19 @@ def new_page(gpu: Launcher, bins: Bins, first_row: int, n_rows: int, lean: bool 
     return Page(first_row, n_rows, arrays)
 
 
-def bin_rows(gpu: Launcher, bins: Bins, values: Array, page: Page, at: int) -> None:
+def bin_rows(
+    gpu: Launcher, bins: Bins, values: Array, page: Page, at: int, floors_moved: bool = False
+) -> None:
     batch, codes = (values, values.itemsize == 8, *values.shape), bins.codes(page)
     if n_tiles := len(bins.tiles):
-        grid, tables = (n_tiles, gpu.blocks_for(len(values), n_tiles)), bins.table(values.dtype)
+        tables = bins.table(values.dtype, floors_moved)
+        grid = n_tiles, gpu.blocks_for(len(values), n_tiles)
         gpu.launch("binning.bin_narrow", grid, THREADS, *batch, bins.tiles, tables, codes, at)
     if bins.n_wide:
-        blocks = gpu.blocks_for(len(values) * bins.n_wide)
+        n_panels = -(-bins.n_wide * values.itemsize // _SECTOR_BYTES)
+        grid = n_panels, gpu.blocks_for(-(-len(values) // _LEAST_WIDE_ROWS), 2 * n_panels)
         args = bins.lanes[-bins.n_wide :], bins.offsets, bins.floors, codes, at
-        gpu.launch("binning.bin_wide", (blocks,), THREADS, *batch, *args)
+        gpu.launch("binning.bin_wide", grid, THREADS, *batch, *args)
 
 
 def decode_rows(gpu: Launcher, bins: Bins, page: Page, start: int, stop: int) -> Array:

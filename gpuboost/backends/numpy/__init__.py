@@ -22,6 +22,7 @@ from gpuboost.backends.numpy import (
     partial_sums,
     plant,
     predict,
+    quantiles,
     ranking,
     route,
     sample_rows,
@@ -106,6 +107,8 @@ class NumpyBackend:
 
         return shap.Explainer(self, forest)
 
+    comparable = quantiles.comparable
+    summarise_columns = quantiles.summarise_columns
     order_rows = ordering.order_rows
     sort_outputs = ordering.sort_outputs
     curve_steps = ordering.curve_steps

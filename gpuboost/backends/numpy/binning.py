@@ -55,7 +55,9 @@ def _bin_group(bins: Cuts, features: np.ndarray, values: np.ndarray, codes: np.n
     for_each(bin_block, [(rows, part) for rows in spans(len(values), height) for part in parts])
 
 
-def bin_rows(bins: Cuts, values: np.ndarray, page: Page, at: int) -> None:
+def bin_rows(
+    bins: Cuts, values: np.ndarray, page: Page, at: int, floors_moved: bool = False
+) -> None:
     codes, bits = page.arrays[0][:, at : at + len(values)], np.frexp(bins.n_codes - 1)[1]
     for count in np.unique(bits):
         _bin_group(bins, np.flatnonzero(bits == count), values, codes)
