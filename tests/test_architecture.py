@@ -109,6 +109,10 @@ def test_only_objectives_know_their_names():
     assert [place.partition(":")[0] for place in found] == allowed, found
 
 
+def test_only_backends_ask_which_device_they_are():
+    assert places(lambda node: getattr(node, "attr", None) == "is_gpu", outside="backends") == []
+
+
 def test_nothing_depends_on_the_module_that_a_class_is_in():
     """Classes move, and the accelerator gives some of them XGBoost's module names."""
 
