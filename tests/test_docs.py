@@ -48,9 +48,7 @@ def run_commands(text):
 
 
 @pytest.mark.filterwarnings("ignore:.*non-interactive")
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.stem != "scale"], ids=lambda page: page.stem
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -4,8 +4,8 @@ There are three rules. By default a split's gain counts less what noise alone wo
 docs/algorithm.md explains. `max_cat_to_onehot` or `max_cat_threshold` selects XGBoost's rule. A
 feature with a monotone constraint is cut in its own order.
 
-Sums are complex g + hi in real units, (n_planes, nodes, features, codes). A rule returns each node's
-score for each feature, and which codes that split sends right.
+Sums are complex g + hi in real units, (n_planes, nodes, features, codes). A rule returns each
+node's score for each feature, and which codes that split sends right.
 """
 
 from dataclasses import dataclass
