@@ -29,6 +29,8 @@ struct Categories {
 struct Side {
   int begin, end, code;
   bool missing_right;
+  bool is_summed;  // `first_right` holds the right side's first plane.
+  Sums first_right;
 };
 
 // Two 32-bit additions. In shared memory a 64-bit one is a loop of exchanges.
@@ -154,22 +156,31 @@ struct Search {
     return all.y > 0 ? all.x / all.y : 0;
   }
 
-  // The best of the splits that send the lowest ranks right, of ranks under 32. Each warp finds it.
-  __device__ Best best_ranks() const {
+  // The best of the splits that send the lowest ranks right, and its right side's first plane. Each
+  // warp finds it. rank_of(code) gives a rank under 32, and is called for whole warps of codes.
+  template <class RankOf> __device__ Best best_ranks(RankOf rank_of, Sums& first_right) const {
     __shared__ Sums of_ranks[WARP];
     double own = score([&](int plane) {
       if (plane) __syncthreads();
       if (threadIdx.x < WARP) of_ranks[threadIdx.x] = {0, 0};
       __syncthreads();
-#pragma unroll 2
-      for (int code = threadIdx.x; code <= n_categories; code += blockDim.x) {
+      for (int at = threadIdx.x; at - lane_id() <= n_categories; at += blockDim.x) {
+        int code = min(at, n_categories);
         Sums cell = cells(plane, code);
-        if (int rank = ranks[code]; rank < WARP) add_shared(&of_ranks[rank].g, cell.g), add_shared(&of_ranks[rank].h, cell.h);
+        int rank = plane ? 0 : rank_of(code);
+        if (at > n_categories || ranks[code] == STAYS_LEFT) continue;
+        if (plane) rank = ranks[code];
+        else ranks[code] = rank;
+        add_shared(&of_ranks[rank].g, cell.g), add_shared(&of_ranks[rank].h, cell.h);
       }
       __syncthreads();
-      return total(plane) - warp_prefix(of_ranks[lane_id()]);
+      Sums right = warp_prefix(of_ranks[lane_id()]);
+      if (!plane) first_right = right;
+      return total(plane) - right;
     });
-    return warp_reduce(Best{own, (u64)lane_id()}, [](Best a, Best b) { return Best::of(a, b); });
+    Best best = warp_reduce(Best{own, (u64)lane_id()}, [](Best a, Best b) { return Best::of(a, b); });
+    first_right = of_lane(first_right, best.order);
+    return best;
   }
 
   // `squares` reads the histogram's last cell as code 0.
@@ -207,27 +218,36 @@ struct Search {
     int count = tally.h;
     double spread = tally.g / SIGNAL_UNIT, freedom = max(count - 1, 1), signal = 1 - freedom / spread;
     double best = discounted(alone.score, 1, noise * widen(to_float(log(freedom))));
-    side = {0, 0, (int)alone.order, false};
+    side = {0, 0, (int)alone.order, false, true, cells(0, alone.exists() ? alone.order : 0)};
     if (count < 4 || !(signal > 0)) return best;
 
     auto lead = [&](int plane) { return trees.leaf_size > 1 && alone.exists() ? excess(plane, cells(plane, alone.order), first_mean).x : 1; };
     double length = 0;
     for (int plane = 0; plane < trees.leaf_size; ++plane) length += lead(plane) * lead(plane);
     double per_typical = mass / fmax(spread * noise * length * trees.leaf_size, 0x1p-500);
-#pragma unroll 2
-    for (int code = threadIdx.x; code <= n_categories; code += blockDim.x) {
+    auto rank_of = [&](int code) {
       double key = 0;
       for (int plane = 0; plane < trees.leaf_size; ++plane) {
         double2 own = excess(plane, cells(plane, code), first_mean);
         if (own.y > 0) key += own.x / (own.y + trees.reg_lambda) * lead(plane);
       }
+      if (n_categories + 2 <= WARP) {
+        int below = 0;
+#pragma unroll 4
+        for (int other = 0; other <= n_categories; ++other) {
+          double rival = of_lane(key, other);
+          below += (rival < key) | ((rival == key) & (other < code));
+        }
+        return below;
+      }
       int octave = (int)(__double_as_longlong(key * key * per_typical) >> 52) - 1022 - FINEST_OCTAVE;
       octave = min(max(octave, 0), WARP / 2 - 1);
-      if (ranks[code] == UNRANKED) ranks[code] = key < 0 ? WARP / 2 - 1 - octave : WARP / 2 + octave;
-    }
-    Best prefix = best_ranks();
+      return key < 0 ? WARP / 2 - 1 - octave : WARP / 2 + octave;
+    };
+    Sums right;
+    Best prefix = best_ranks(rank_of, right);
     double score = discounted(prefix.score, signal * signal, 0);
-    if (score > best) best = score, side = {0, (int)prefix.order + 1, -1, false};
+    if (score > best) best = score, side = {0, (int)prefix.order + 1, -1, false, true, right};
     return best;
   }
 
@@ -240,20 +260,21 @@ struct Search {
     };
     __syncthreads();
     double lead = 0;
-    Sums first_right;
     for (int plane = 0; plane < trees.n_planes; ++plane) {
-      Sums right = {0, 0};
-#pragma unroll 2
-      for (int code = threadIdx.x; code <= n_categories; code += blockDim.x)
-        if (Sums cell = cells(plane, code); is_chosen(code)) right = right + cell;
-      right = block_sum(right);
-      if (!plane) first_right = right;
+      Sums right = side.first_right;
+      if (plane || !side.is_summed) {
+        right = {0, 0};
+        for (int code = threadIdx.x; code <= n_categories; code += blockDim.x)
+          if (is_chosen(code)) right = right + cells(plane, code);
+        right = block_sum(right);
+      }
+      if (!plane) side.first_right = right;
       else if (!threadIdx.x) left_sums[plane] = right;
       if (plane < trees.leaf_size) lead += real(plane, total(plane) - right - right).y;
     }
     bool swaps = lead < 0 && (trees.discounts_noise || direction);
     for (int plane = 0; !threadIdx.x && plane < trees.n_planes; ++plane) {
-      Sums right = plane ? left_sums[plane] : first_right;
+      Sums right = plane ? left_sums[plane] : side.first_right;
       left_sums[plane] = swaps ? right + cells(plane, n_categories + 1) : total(plane) - right;
     }
     auto goes_right = [&](int code) { return code <= n_categories && ranks[code] != STAYS_LEFT && is_chosen(code) != swaps; };

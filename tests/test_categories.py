@@ -32,7 +32,7 @@ def reference_gain(codes, g):
     alone = gain(sums, counts).max() - noise * np.log(freedom)
     signal = max(0, 1 - freedom * noise / (excess**2 / counts).sum())
     steps = excess / (counts + 1) / np.sqrt((excess**2 / counts).sum() / n)
-    edges = np.sqrt(2.0 ** np.arange(-9, 6))
+    edges = np.sqrt(2.0 ** np.arange(-9, 6)) if len(counts) > 30 else steps
     sides = [steps < edge for edge in (0, *edges, *-edges)]
     partition = signal**2 * max(gain(sums[side].sum(), counts[side].sum()) for side in sides)
     return max(alone, partition if len(counts) >= 4 else 0)
@@ -106,7 +106,7 @@ def test_ordered_categories_keep_a_monotone_constraint(cuda, method, sign):
 
 
 @pytest.mark.parametrize("rule", [{}, {"max_cat_threshold": 3000}], ids=["default", "xgboost"])
-@pytest.mark.parametrize("n_categories", [100, 400, 1500, 9000])
+@pytest.mark.parametrize("n_categories", [30, 31, 100, 400, 1500, 9000])
 def test_large_partitions_agree_across_backends(cuda, n_categories, rule):
     x, y = table(3 * n_categories + 500, n_categories, 3)
     x[::17] = np.nan

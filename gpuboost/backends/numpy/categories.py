@@ -165,13 +165,15 @@ def split_less_noise(nodes: Nodes, cells: np.ndarray) -> Found:
         lead = np.where(
             alone_score[..., None] > -np.inf, np.take_along_axis(excess, alone[None], -1), 1
         )
-    typical = (spread * noise)[..., None] * sum_planes(lead * lead) * rules.leaf_size
-    per_typical = sum_planes(total.imag) / np.maximum(typical, 2.0**-500)
-    ranks = _ranks(sum_planes(excess / (hessians + rules.reg_lambda) * lead), per_typical)
-    order = np.argsort(ranks, axis=-1, kind="stable")
+    steps = sum_planes(excess / (hessians + rules.reg_lambda) * lead)
+    is_ranked = cells.shape[-1] > 2 * _OCTAVES
+    if is_ranked:
+        typical = (spread * noise)[..., None] * sum_planes(lead * lead) * rules.leaf_size
+        steps = _ranks(steps, sum_planes(total.imag) / np.maximum(typical, 2.0**-500))
+    order = np.argsort(steps, axis=-1, kind="stable")
     apart = np.take_along_axis(cells, order[None], -1).cumsum(axis=-1)
-    # A split inside a rank is made empty, which rules it out.
-    apart[..., :-1] *= np.diff(np.take_along_axis(ranks, order, -1)) > 0
+    if is_ranked:  # A split inside a rank is made empty, which rules it out.
+        apart[..., :-1] *= np.diff(np.take_along_axis(steps, order, -1)) > 0
     prefix_score, last = nodes.best(nodes.total - apart)
     prefix_score = discounted(prefix_score, signal * signal, 0.0)
     is_better = prefix_score > score
