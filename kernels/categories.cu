@@ -156,23 +156,33 @@ struct Search {
     return all.y > 0 ? all.x / all.y : 0;
   }
 
+  // Calls visit(code, cell_of) for whole warps of codes, where cell_of(plane) gives a code's cell. Codes
+  // past the last category get empty ones. `plane` is read one turn ahead.
+  template <class Visit> __device__ void for_each_code(int plane, Visit visit) const {
+    auto read = [&](int plane, int code) { return code <= n_categories ? cells(plane, code) : Sums{0, 0}; };
+    Sums next = read(plane, threadIdx.x);
+    for (int code = threadIdx.x; code - lane_id() <= n_categories; code += blockDim.x) {
+      Sums cell = next;
+      next = read(plane, code + blockDim.x);
+      visit(code, [&](int other) { return other == plane ? cell : read(other, code); });
+    }
+  }
+
   // The best of the splits that send the lowest ranks right, and its right side's first plane. Each
-  // warp finds it. rank_of(code) gives a rank under 32, and is called for whole warps of codes.
+  // warp finds it. rank_of is called as by for_each_code, and gives a rank under 32.
   template <class RankOf> __device__ Best best_ranks(RankOf rank_of, Sums& first_right) const {
     __shared__ Sums of_ranks[WARP];
     double own = score([&](int plane) {
       if (plane) __syncthreads();
       if (threadIdx.x < WARP) of_ranks[threadIdx.x] = {0, 0};
       __syncthreads();
-      for (int at = threadIdx.x; at - lane_id() <= n_categories; at += blockDim.x) {
-        int code = min(at, n_categories);
-        Sums cell = cells(plane, code);
-        int rank = plane ? 0 : rank_of(code);
-        if (at > n_categories || ranks[code] == STAYS_LEFT) continue;
+      for_each_code(plane, [&](int code, auto cell_of) {
+        int rank = plane ? 0 : rank_of(code, cell_of);
+        if (code > n_categories || ranks[code] == STAYS_LEFT) return;
         if (plane) rank = ranks[code];
         else ranks[code] = rank;
-        add_shared(&of_ranks[rank].g, cell.g), add_shared(&of_ranks[rank].h, cell.h);
-      }
+        add_shared(&of_ranks[rank].g, cell_of(plane).g), add_shared(&of_ranks[rank].h, cell_of(plane).h);
+      });
       __syncthreads();
       Sums right = warp_prefix(of_ranks[lane_id()]);
       if (!plane) first_right = right;
@@ -201,19 +211,20 @@ struct Search {
     Best alone = Best::none();
     Sums tally = {0, 0};  // The spread, and the codes that have rows.
     double per_noise = 1 / noise;
-    for (int code = threadIdx.x; code <= n_categories; code += blockDim.x) {
-      bool has_rows = cells.any(trees, code);
+    for_each_code(0, [&](int code, auto cell_of) {
+      bool has_rows = false;
+      for (int plane = 0; plane < trees.n_planes; ++plane) has_rows |= cell_of(plane).any();
       if (has_rows) {
-        alone = Best::of(alone, {score([&](int plane) { return total(plane) - cells(plane, code); }), (u64)code});
+        alone = Best::of(alone, {score([&](int plane) { return total(plane) - cell_of(plane); }), (u64)code});
         double gain = 0;
         for (int plane = 0; plane < trees.leaf_size; ++plane) {
-          double2 own = excess(plane, cells(plane, code), first_mean);
+          double2 own = excess(plane, cell_of(plane), first_mean);
           if (own.y > 0) gain += own.x * own.x / own.y;
         }
         tally = tally + Sums{gain > 0 ? __double2ll_rn(fmin(gain * per_noise, LARGEST_SIGNAL) * SIGNAL_UNIT) : 0, 1};
       }
-      ranks[code] = has_rows ? UNRANKED : STAYS_LEFT;
-    }
+      if (code <= n_categories) ranks[code] = has_rows ? UNRANKED : STAYS_LEFT;
+    });
     alone = best_of_block(alone), tally = block_sum(tally);
     int count = tally.h;
     double spread = tally.g / SIGNAL_UNIT, freedom = max(count - 1, 1), signal = 1 - freedom / spread;
@@ -225,10 +236,10 @@ struct Search {
     double length = 0;
     for (int plane = 0; plane < trees.leaf_size; ++plane) length += lead(plane) * lead(plane);
     double per_typical = mass / fmax(spread * noise * length * trees.leaf_size, 0x1p-500);
-    auto rank_of = [&](int code) {
+    auto rank_of = [&](int code, auto cell_of) {
       double key = 0;
       for (int plane = 0; plane < trees.leaf_size; ++plane) {
-        double2 own = excess(plane, cells(plane, code), first_mean);
+        double2 own = excess(plane, cell_of(plane), first_mean);
         if (own.y > 0) key += own.x / (own.y + trees.reg_lambda) * lead(plane);
       }
       if (n_categories + 2 <= WARP) {
@@ -306,7 +317,14 @@ __device__ __forceinline__ void search_categories(const Trees& trees, const Scan
     search.fill(offer, side, scan.sets + cells.task * scan.n_words + offer.first_word, offered_sums(trees, scan, cells, offer_index));
   for (int plane = 0; cells.derived && plane < trees.n_planes; ++plane) {
     if (trees.discounts_noise && !(blockIdx.x % job.n_lanes) && !threadIdx.x) squares.keep(plane, 0);
-    for (int code = threadIdx.x; cells.is_built && code < lane.n_codes; code += blockDim.x) cells.keep(plane, code);
+    for (int first = 0; cells.is_built && first < lane.n_codes; first += 4 * blockDim.x) {
+      Sums held[4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) held[j] = cells(plane, min(first + j * blockDim.x + threadIdx.x, lane.n_codes - 1));
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        if (int code = first + j * blockDim.x + threadIdx.x; code < lane.n_codes) cells.derived[cells.place(plane, code)] = held[j];
+    }
   }
   if (threadIdx.x < WARP) make_offer(trees, scan, cells, offer_index, offer);
 }

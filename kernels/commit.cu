@@ -125,7 +125,7 @@ extern "C" __global__ void __launch_bounds__(512) commit_splits(Trees trees, Lev
 
 // Fills trees.values, and writes the nodes that the tree keeps in XGBoost's order.
 //   records  double [n_trees, n_records, RECORD_VALUE + leaf_size]
-//   sets     u32 [n_trees, n_records, set_words]
+//   sets     u32 [n_trees, n_records / 2, set_words], by rank
 // Launch: grid (any, n_trees).
 extern "C" __global__ void settle_trees(Trees trees, int n_nodes, int n_records, double* records, u32* sets) {
   int tree = blockIdx.y, n_splits = trees.tally[tree].x;
@@ -151,10 +151,10 @@ extern "C" __global__ void settle_trees(Trees trees, int n_nodes, int n_records,
     record[0] = node.feature, record[1] = node.bin, record[2] = node.missing_left;
     record[RECORD_SPLITS] = n_splits, record[RECORD_RANK] = node.rank;
     record[RECORD_GAIN] = gain, record[RECORD_COVER] = cover, record[RECORD_THRESHOLD] = threshold;
-    if (!trees.set_words || node.rank < 0 || !trees.categorical[node.feature]) continue;
-    const u32* __restrict__ from = trees.sets + (root + index) * trees.set_words;
-    u32* __restrict__ to = sets + at * trees.set_words;
-#pragma unroll 8
-    for (int word = 0; word < trees.set_words; ++word) to[word] = from[word];
+  }
+  for (i64 item = thread_id(); item < (i64)n_nodes * trees.set_words; item += thread_count()) {
+    Node node = nodes[item / trees.set_words];
+    u32 word = trees.sets[root * trees.set_words + item];
+    if (node.role != UNUSED && node.rank >= 0) sets[((i64)tree * (n_records / 2) + node.rank) * trees.set_words + item % trees.set_words] = word;
   }
 }

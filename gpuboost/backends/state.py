@@ -166,7 +166,7 @@ class Records:
     """Finished trees, each with its nodes in XGBoost's order and then leftovers."""
 
     nodes: Array  # float64 (n_trees, n_records, RECORD_VALUE + leaf_size)
-    sets: Array  # uint32 (n_trees, n_records, set_words)
+    sets: Array  # uint32 (n_trees, n_records // 2, set_words), by the splits' ranks
 
 
 class Scratch:
@@ -227,7 +227,8 @@ class Trees:
     def new_records(self, xp: Any, n_nodes: int) -> Records:
         shape = self.n_trees, min(n_nodes, 2 * (self.rules.max_leaves or n_nodes) - 1)
         nodes = xp.empty((*shape, RECORD_VALUE + self.rules.leaf_size))
-        return Records(nodes, xp.empty((*shape, self.sets.shape[2]), np.uint32))
+        sets = xp.empty((self.n_trees, shape[1] // 2, self.sets.shape[2]), np.uint32)
+        return Records(nodes, sets)
 
     def reserve(self, xp: Any, capacity: int, set_words: int) -> None:
         """Make room for `capacity` nodes a tree, keeping those that exist."""

@@ -4,9 +4,9 @@ from itertools import groupby
 
 import numpy as np
 
+from gpuboost.backends.entries import ranges
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.replay import DeviceLog
-from gpuboost.backends.entries import ranges
 from gpuboost.backends.state import (
     BIN,
     FEATURE,
@@ -50,13 +50,13 @@ class Grown:
     def harvest(self) -> Forest:
         """Hand over the trees, as one round of output 0."""
         records = self._nodes.take().reshape(-1, self._n_fields)
-        sets = self._sets.take().reshape(len(records), -1)
         (n_trees, n_records, _), cuts = np.array(self._shapes).T, self._cuts
         self._shapes, self._cuts = [], []
-        roots = offsets_of(n_records.repeat(n_trees))[:-1]
+        n_records = n_records.repeat(n_trees)
+        roots, first_sets = offsets_of(n_records)[:-1], offsets_of(n_records // 2)
+        sets = self._sets.take().reshape(max(first_sets[-1], 1), -1)
         sizes = 2 * records[roots, RECORD_SPLITS].astype(np.intp) + 1
-        tree_offsets, source = offsets_of(sizes), ranges(roots, sizes)
-        nodes = records.take(source, axis=0)
+        tree_offsets, nodes = offsets_of(sizes), records.take(ranges(roots, sizes), axis=0)
         splits = np.flatnonzero(nodes[:, RECORD_RANK] >= 0)
         _find_thresholds(nodes, splits, tree_offsets[offsets_of(n_trees)], cuts)
 
@@ -67,9 +67,8 @@ class Grown:
             nodes[mirrored, RECORD_THRESHOLD], nodes[mirrored, MISSING_LEFT] = -np.inf, 1
             left = tree_offsets[tree_offsets.searchsorted(mirrored, "right") - 1]
             left += 2 * nodes[mirrored, RECORD_RANK].astype(np.intp) + 1
-            for array in nodes, source:
-                array[left], array[left + 1] = array[left + 1], array[left]
-        return _as_forest(nodes, tree_offsets, self._categorical, sets, source)
+            nodes[left], nodes[left + 1] = nodes[left + 1], nodes[left]
+        return _as_forest(nodes, tree_offsets, self._categorical, sets, first_sets)
 
 
 def _find_thresholds(
@@ -90,14 +89,15 @@ def _as_forest(
     tree_offsets: np.ndarray,
     categorical: np.ndarray,
     sets: np.ndarray,
-    set_of_node: np.ndarray,
+    first_sets: np.ndarray,
 ) -> Forest:
     n_trees, is_split = len(tree_offsets) - 1, nodes[:, RECORD_RANK] >= 0
     feature = (nodes[:, FEATURE] * is_split).astype(np.int32)
     by_set = is_split & categorical[feature]
     set_sizes, set_words = np.zeros(len(nodes), np.int64), np.zeros(0, np.uint32)
     if by_set.any():
-        words = sets[set_of_node[by_set]]
+        first = first_sets[:-1].repeat(np.diff(tree_offsets))[by_set]
+        words = sets[first + nodes[by_set, RECORD_RANK].astype(np.intp)]
         positions = np.arange(words.shape[1])
         set_sizes[by_set] = ((words != 0) * positions).max(axis=1) + 1
         set_words = words[positions < set_sizes[by_set, None]]

@@ -23,7 +23,7 @@ def commit(gpu: Launcher, trees: Trees, level: Level, children: Level) -> None:
 
 def settle(gpu: Launcher, trees: Trees, n_nodes: int) -> Records:
     records = trees.new_records(gpu.xp, n_nodes)
-    grid = gpu.blocks_for(n_nodes, trees.n_trees), trees.n_trees
+    grid = gpu.blocks_for(n_nodes * max(records.sets.shape[2], 1), trees.n_trees), trees.n_trees
     args = trees_struct(trees), n_nodes, records.nodes.shape[1], records.nodes, records.sets
     gpu.launch("commit.settle_trees", grid, THREADS, *args)
     return records

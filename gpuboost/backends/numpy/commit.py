@@ -7,26 +7,26 @@ import numpy as np
 from gpuboost.backends.gain import child_weights, node_score, sum_planes
 from gpuboost.backends.hashing import derive
 from gpuboost.backends.state import (
+    BIN,
     BUILT,
     DERIVED,
     FEATURE,
     KEY,
     LEFT,
-    BIN,
     MISSING_LEFT,
     NONE_MISSING,
-    RECORD_SPLITS,
-    Records,
     PARENT,
     RANK,
     RECORD_COVER,
     RECORD_GAIN,
     RECORD_RANK,
+    RECORD_SPLITS,
     RECORD_THRESHOLD,
     RECORD_VALUE,
     ROLE,
     UNUSED,
     Level,
+    Records,
     Trees,
 )
 
@@ -146,5 +146,7 @@ def settle(trees: Trees, n_nodes: int) -> Records:
     fields[:, RECORD_VALUE:] = trees.values[at]
     records = trees.new_records(np, n_nodes)
     records.nodes[tree, number] = fields
-    records.sets[tree, number] = trees.sets[at]
+    if records.sets.size:
+        splits = kept[:, RANK] >= 0
+        records.sets[tree[splits], kept[splits, RANK]] = trees.sets[tree[splits], node[splits]]
     return records
