@@ -10,6 +10,7 @@
 // then write it behind the chunks before. Counts stay on the device, so the host never waits.
 #include "entries.cuh"
 #include "gain.cuh"
+#include "thresholds.cuh"
 
 struct Runs {
   const int* places;   // [n_rows]: each row's node
@@ -300,25 +301,6 @@ extern "C" __global__ void break_ties(Trees trees, Entries entries, Runs runs, L
       if (ordered(score) == top[0]) atomicMax(top + 1, ~key);
     });
   }
-}
-
-__device__ double rounded(double value) { return widen(to_float(value)); }
-
-// The least double that rounds to at least a float above -inf. Twin: widen_thresholds.
-__device__ double rounding_border(double single) {
-  u32 bits = __float_as_uint(to_float(single));
-  double below = widen(__uint_as_float(single > 0 ? bits - 1 : (bits | 1u << 31) + 1));
-  double border = (fmax(below, -0x1p128) + fmin(single, 0x1p128)) / 2;
-  return rounded(border) < single ? __longlong_as_double(__double_as_longlong(border) + (border > 0 ? 1 : -1)) : border;
-}
-
-// NaN if `above` is. Twin: midpoints in gpuboost/data/cuts.py.
-__device__ double midpoint(double below, double above) {
-  double middle = below / 2 + above / 2, low = rounded(below), high = rounded(above);
-  if (low == below && high == above) middle = rounded(middle);
-  if (!(middle > below)) middle = above;
-  double first_right = rounded(middle) > low ? rounded(middle) : high;
-  return low < high && first_right != middle ? rounding_border(first_right) : middle;
 }
 
 // Stores each node's best threshold, unless it has a categorical split that comes first.

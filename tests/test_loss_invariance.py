@@ -204,10 +204,10 @@ def test_queries_of_any_length_are_ordered_stably(backend, group):
 @pytest.mark.parametrize("n", [1, 64, 65, 64 * 64 + 1])
 def test_running_sums_are_the_same_bits_on_both_backends(cuda, n):
     values = np.random.default_rng(0).lognormal(0, 5, (2, n))
-    expected = CPU.stage("partial_sums").running_sum(CPU, values)
+    expected = CPU.running_sum(values)
     np.testing.assert_allclose(expected, values.cumsum(axis=1), rtol=1e-13)
     with cuda.activate():
-        actual = cuda.stage("partial_sums").running_sum(cuda, cuda.to_device(values))
+        actual = cuda.running_sum(cuda.to_device(values))
         np.testing.assert_array_equal(cuda.to_host(actual), expected)
 
 
@@ -216,5 +216,5 @@ def test_each_group_is_summed_at_its_own_scale(backend):
     group = np.array([0, 1, 0, 1, 3, 3, 4], np.int32)
     with backend.activate():
         arrays = map(backend.to_device, (values, group))
-        sums = backend.stage("partial_sums").sum_groups(backend, *arrays, 5, SOLO)
+        sums = backend.sum_groups(*arrays, 5, SOLO)
         np.testing.assert_allclose(backend.to_host(sums), [0, 4e-200, 0, np.inf, 2], rtol=1e-15)

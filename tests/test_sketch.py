@@ -98,3 +98,17 @@ def test_the_benchmark_scores_each_method_and_draws_its_plot(tmp_path, monkeypat
     exact, coarse, fine, _, fine_local = (float(line.split()[-1]) for line in lines)
     assert coarse > exact == fine == fine_local
     assert image.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("spread", [0, 1, 8, None], ids=["even", "uneven", "capped", "zero"])
+@pytest.mark.parametrize("eps", [0.3, 0.01])
+def test_candidates_equal_their_twin(cuda, eps, spread):
+    rng = np.random.default_rng(0)
+    x = np.round(rng.standard_normal((1501, 6)) * [1000, 1000, 1000, 100, 1, 1000])
+    x[rng.random(len(x)) < 0.4, 1:3] = 0  # So many zeros have no entries.
+    x[rng.random(len(x)) < 0.2, 2:4] = np.nan
+    x[:, 5] = np.maximum(x[:, 5], 0)
+    h = np.exp(rng.standard_normal(len(x)) * (spread or 0)) * (spread is not None)
+    h = (h * (rng.random(len(x)) < 0.7)).astype(np.float32)
+    actual, expected = (global_candidates(each, x, h, eps) for each in (cuda, CPU))
+    np.testing.assert_array_equal(np.concatenate(actual), np.concatenate(expected))

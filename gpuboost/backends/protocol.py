@@ -22,6 +22,7 @@ from gpuboost.backends.state import (
 
 if TYPE_CHECKING:
     from gpuboost.backends.columns import Descent, Sweep
+    from gpuboost.backends.crowded import Crowded
     from gpuboost.backends.entries import Entries, Proposal
     from gpuboost.backends.packing import PackedForest
     from gpuboost.backends.queries import Pairing, Queries
@@ -108,7 +109,9 @@ class Backend(Protocol):
         """
         ...
 
-    def stage(self, name: str) -> Any: ...
+    def unrecorded(self) -> AbstractContextManager[None]:
+        """Enclose work inside `record` that is done only this once."""
+        ...
 
     def row_ids(self, indptr: Array, n_entries: int) -> Array:
         """Return the int64 row of each entry of a CSR matrix."""
@@ -317,6 +320,26 @@ class Backend(Protocol):
         self, grouped: Any, allowed: Array | None, proposal: Proposal | None
     ) -> None: ...
 
+    def find_places(self, crowded: Crowded, hessians: Array) -> Array: ...
+
+    def write_cuts(
+        self,
+        entries: Entries,
+        values: Array,
+        places: Array,
+        bins: Array,
+        floors: Array,
+        firsts: Array,
+    ) -> None: ...
+
+    def note_thresholds(self, trees: Trees, bins: Any, level: Level) -> None: ...
+
+    def take(self, values: Array, index: Array) -> Array: ...
+
+    def join(self, arrays: list[Array]) -> Array: ...
+
+    def sum_ties(self, scores: Array, values: Array, queries: Queries) -> Array: ...
+
     def order_rows(self, scores: Array, queries: Queries | None) -> Array: ...
 
     def sort_outputs(self, values: Array) -> Array: ...
@@ -326,6 +349,8 @@ class Backend(Protocol):
     def sum_groups(
         self, values: Array, group: Array, n_groups: int, collective: Collective
     ) -> Array: ...
+
+    def sum_through(self, values: Array) -> Array: ...
 
     def running_sum(self, values: Array) -> Array: ...
 

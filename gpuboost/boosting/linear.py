@@ -21,7 +21,6 @@ from gpuboost.boosting.prediction import (
     start_margin,
 )
 from gpuboost.boosting.sweeps import all_features, in_turn, in_waves
-from gpuboost.data.cuts import comparable
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.schema import Schema
 from gpuboost.data.sparse import SparseTable
@@ -36,7 +35,7 @@ def _columns(backend: Backend, table: Table, source: RawRows, schema: Schema) ->
     parts = []  # Sizes of columns, and their rows and values.
 
     def counts(values: Array) -> Array:
-        return xp.abs(comparable(backend, values)) > 0
+        return xp.abs(backend.comparable(values)) > 0
 
     if isinstance(table, SparseTable) and len(table.data):
         kept = xp.flatnonzero(counts(source[2][None]))

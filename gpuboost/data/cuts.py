@@ -23,10 +23,6 @@ _CELLS_A_BIN = 4  # The same budget bounds the summaries that wait on the device
 _WEIGHT_BITS = 30
 
 
-def comparable(backend: Backend, values: Array) -> Array:
-    return backend.comparable(values)
-
-
 def cuts_from_thresholds(thresholds: list[np.ndarray], categorical: np.ndarray) -> Cuts:
     """Lay out each feature's thresholds; a categorical one lists 0, 1, ..., its category count."""
     sizes = np.array([len(each) for each in thresholds]) + 2 - categorical

@@ -8,7 +8,6 @@ from gpuboost.backends.entries import Entries
 from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
-from gpuboost.data.cuts import comparable
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.table import Table, read_whole
 
@@ -24,7 +23,7 @@ def _blocks(backend: Backend, table: Table) -> Iterator[_Block]:
     xp, (n_rows, n_features) = backend.xp, table.shape
     whole = read_whole(table, backend)
     for block in spans(n_features, backend.batch_bytes // (16 * n_rows)):
-        values = comparable(backend, whole[:, block].T)
+        values = backend.comparable(whole[:, block].T)
         zero_rests = (values == 0).sum(axis=1) > xp.maximum(
             (values != values).sum(axis=1), n_rows // 4
         )
@@ -38,7 +37,7 @@ def _sparse_block(backend: Backend, table: SparseTable) -> _Block:
     xp, (n_rows, n_features) = backend.xp, table.shape
     indptr, features, values = map(backend.to_device, (table.indptr, table.indices, table.data))
     rows = backend.row_ids(indptr, len(values)).astype(np.int32)
-    values = comparable(backend, values[None])[0] if len(values) else values
+    values = backend.comparable(values[None])[0] if len(values) else values
     if table.absent == 0:
         # One more entry stands for a feature's absent zeros, so that they get a cell.
         counts = xp.bincount(features, minlength=n_features) if len(rows) else xp.zeros(n_features)

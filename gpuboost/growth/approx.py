@@ -1,9 +1,8 @@
 """Global proposals on dense data: each tree bins the rows under its own cuts."""
 
-import numpy as np
-
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.state import Level, Rules, Trees
+from gpuboost.backends.replay import Repeated
+from gpuboost.backends.state import Array, Level, Rules, Trees
 from gpuboost.collective import SOLO
 from gpuboost.data.binned import Binned
 from gpuboost.data.table import Table, read_whole
@@ -19,15 +18,21 @@ class RebinningSplitter(HistogramSplitter):
 
     def __init__(self, backend: Backend, table: Table, sketch: Sketch, rules: Rules) -> None:
         self.sketch, self.values = sketch, read_whole(table, backend)
-        bins, n_rows = backend.make_bins(sketch.cuts), table.shape[0]
+        cuts, n_rows = sketch.cuts, table.shape[0]
+        bins = backend.make_bins(cuts)
+        sketch.floors = bins.floors  # It moves those that the rows are binned by.
         self.page = backend.new_page(bins, 0, n_rows)
-        codes = Binned(backend, sketch.cuts, bins, [self.page], n_rows, table.home)
-        super().__init__(codes, rules, SOLO)
+        super().__init__(Binned(backend, cuts, bins, [self.page], n_rows, table.home), rules, SOLO)
+        self.cuts = None
+        self._rebin = Repeated[None](backend, True)
 
     def most_trees(self) -> int:
         return 1
 
     def propose(self, trees: Trees) -> None:
         if self.sketch.follow(trees):
-            self.cuts = self.sketch.cuts
-            self.backend.bin_rows(self.backend.make_bins(self.cuts), self.values, self.page, 0)
+            self._rebin(self.backend.bin_rows, self.data.bins, self.values, self.page, 0, True)
+
+    def search(self, trees: Trees, level: Level, allowed: Array | None, is_last: bool) -> None:
+        super().search(trees, level, allowed, is_last)
+        self.backend.note_thresholds(trees, self.data.bins, level)

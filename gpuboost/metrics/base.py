@@ -18,6 +18,7 @@ class Metric:
     # A weight of 0 removes a row, and rows may be spread over workers in any way.
     is_pointwise = True
     needs_one_output = False
+    calls_only_stages = False  # In `total`, on views and what `Targets.derive` keeps.
     domain: Domain | None = None
     parameters: tuple[str, ...] = ()  # Those of the losses' parameters that it reads.
 
@@ -33,7 +34,7 @@ class Metric:
     @property
     def is_replayable(self) -> bool:
         """As for an objective, of `measure` after its first call."""
-        return False
+        return self.calls_only_stages and self.objective.arrangement is not add_up_rises
 
     def configure(self, suffix: str) -> None:
         """Read the suffix, and raise if the metric does not fit the parameters."""
@@ -95,11 +96,8 @@ def _each_loss(xp: Any, link: Formula, loss: Formula, margin: Array, *operands: 
 class MeanLoss(Metric):
     """The weighted mean of a row formula over rows and outputs."""
 
+    calls_only_stages = True
     loss: Formula  # (xp, prediction, *operands)
-
-    @property
-    def is_replayable(self) -> bool:
-        return self.objective.arrangement is not add_up_rises
 
     def operands(self, targets: Targets) -> tuple[Any, ...]:
         return (targets.label,)

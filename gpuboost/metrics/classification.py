@@ -106,6 +106,7 @@ class F1(Metric):
     """Of the positive class; of several classes or label columns, the mean of theirs."""
 
     maximize = True
+    calls_only_stages = True
     domain = ZERO_OR_ONE
 
     def configure(self, suffix: str) -> None:
@@ -126,7 +127,7 @@ class F1(Metric):
         backend = targets.backend
         args = margin, targets.label, targets.weight, self.link, self.threshold
         sums = [targets.sum(backend.map_rows(_f1_terms, *args, both)) for both in (True, False)]
-        return backend.xp.concatenate(sums)
+        return backend.join(sums)
 
     def finish(self, totals: np.ndarray, targets: Targets) -> float:
         hits, counts = totals.reshape(2, -1)

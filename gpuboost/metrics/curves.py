@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.protocol import Backend
-from gpuboost.backends.queries import Queries
 from gpuboost.backends.state import Array
 from gpuboost.collective import SOLO
 from gpuboost.metrics.base import Metric
@@ -31,25 +29,22 @@ def _masses(xp: Any, label: Array, weight: Array, side: Array, wanted: float | N
     return xp.where(side == 1, positive, weight - positive)
 
 
+def _weigh(targets: Targets, label: Array, weight: Array | float, wanted: float | None) -> Array:
+    """Return (2, n) by row. Positive is the class `wanted`, or else the label's share of a row."""
+    return targets.backend.map_rows(_masses, label, weight, targets.per_output(_SIDES), wanted)
+
+
 class _Threshold:
     """All workers' rows by falling score, for one output."""
 
     def __init__(self, targets: Targets, scores: Array) -> None:
-        self.targets = targets
-        self.backend = targets.backend
+        self.backend = backend = targets.backend
         scores = targets.gather_rows(scores[None])[0]
-        self.order = self.backend.order_rows(scores, None)
-        self.scores = scores.take(self.order)
+        self.order = backend.order_rows(scores, None)
+        self.scores = backend.take(scores, self.order)
 
-    def steps(self, label: Array, weight: Array | float, wanted: float | None = None) -> Array:
-        """Positive is the class `wanted`, or else the label's share of a row."""
-        weight = weight if isinstance(weight, float) else weight[0].take(self.order)
-        args = label.take(self.order), weight, self.targets.per_output(_SIDES), wanted
-        return _steps(self.backend, self.scores, self.backend.map_rows(_masses, *args), None)
-
-
-def _steps(backend: Backend, scores: Array, masses: Array, queries: Queries | None) -> Array:
-    return backend.curve_steps(scores, masses, queries)
+    def steps(self, masses: Array) -> Array:
+        return self.backend.curve_steps(self.scores, self.backend.take(masses, self.order), None)
 
 
 def _grades_from_top(targets: Targets) -> tuple[Array, int]:
@@ -71,12 +66,29 @@ def _grade_masses(xp: Any, grade: Array, side: Array, wanted: float) -> Array:
     )
 
 
+def _last_places(targets: Targets) -> Array:
+    return targets.derive(facts.read_queries).offsets[1:] - 1
+
+
+def _no_areas(targets: Targets) -> Array:
+    return targets.backend.xp.zeros(targets.derive(facts.read_queries).count)
+
+
+def _plus(xp: Any, total: Array, term: Array) -> Array:
+    return total + term
+
+
+def _plus_whole(xp: Any, whole_area: Formula, total: Array, *sides: Array) -> Array:
+    return total + whole_area(*sides)
+
+
 def _query_share(xp: Any, area: Array, whole: Array, weight: Array, side: Array) -> Array:
     return xp.where(whole > 0, weight * xp.where(side == 1, area / whole, 1.0), 0.0)
 
 
 class _Area(Metric):
     maximize = True
+    calls_only_stages = True
     domain = UNIT_INTERVAL
     query_domain: Domain | None
     weighs_classes: bool  # By their prevalence, or else equally.
@@ -104,15 +116,22 @@ class _Area(Metric):
         predictions = self.predictions(backend, margin)
         if self._is_by_query(targets, len(margin)):
             return self._total_by_query(predictions[0], targets)
-        labels = targets.derive(_all_labels)
-        weight = targets.whole_weight[0]
-        totals: list[Array] = []
+        targets.derive(self._class_totals, len(margin))
+        areas = []
         for output, scores in enumerate(predictions):
-            label, wanted = (0, float(output)) if self.is_multiclass else (output, None)
-            steps = _Threshold(targets, scores).steps(labels[label], weight, wanted)
-            area = backend.exact_sum(backend.map_rows(self.step_area, *steps), SOLO)
-            totals += area, steps[2:, -1]
-        return backend.xp.concatenate(totals)
+            steps = _Threshold(targets, scores).steps(self._output_masses(targets, output))
+            areas.append(backend.exact_sum(backend.map_rows(self.step_area, *steps), SOLO))
+        return backend.join(areas)
+
+    def _output_masses(self, targets: Targets, output: int) -> Array:
+        label, wanted = (0, float(output)) if self.is_multiclass else (output, None)
+        return _weigh(targets, targets.derive(_all_labels)[label], targets.whole_weight[0], wanted)
+
+    def _class_totals(self, targets: Targets, n_outputs: int) -> np.ndarray:
+        """Return host (2, n_outputs): all positive and all negative mass."""
+        backend = targets.backend
+        sums = [backend.exact_sum(self._output_masses(targets, k), SOLO) for k in range(n_outputs)]
+        return backend.to_host(backend.join(sums)).reshape(-1, 2).T
 
     def _total_by_query(self, scores: Array, targets: Targets) -> Array:
         """Each grade is held against all lower ones."""
@@ -121,15 +140,16 @@ class _Area(Metric):
         order = facts.order_queries(targets, scores)
         sides = targets.per_output(_SIDES)
         grades, n_passes = targets.derive(_grades_from_top)
-        scores = scores.take(order)
-        grades = grades.take(order)
-        ends = queries.offsets[1:] - 1
-        area, whole = backend.xp.zeros((2, queries.count))
+        scores = backend.take(scores, order)
+        grades = backend.take(grades, order)
+        area = whole = targets.derive(_no_areas)
         for grade in range(n_passes):
             masses = backend.map_rows(_grade_masses, grades, sides, float(grade))
-            steps = _steps(backend, scores, masses, queries)
-            area += facts.sum_queries(targets, backend.map_rows(self.step_area, *steps)[0])
-            whole += self.whole_area(*steps[2:].take(ends, axis=1))
+            steps = backend.curve_steps(scores, masses, queries)
+            areas = facts.sum_queries(targets, backend.map_rows(self.step_area, *steps)[0])
+            area = backend.map_rows(_plus, area, areas)
+            ends = backend.take(steps[2:], targets.derive(_last_places))
+            whole = backend.map_rows(_plus_whole, self.whole_area, whole, *ends)
         weight = targets.derive(facts.query_weights)[0]
         return targets.sum(backend.map_rows(_query_share, area, whole, weight, sides))
 
@@ -137,9 +157,9 @@ class _Area(Metric):
         with np.errstate(invalid="ignore", divide="ignore"):
             if self._is_by_query(targets, targets.cache[self]):
                 return float(totals[0] / totals[1])
-            areas, positives, negatives = totals.reshape(-1, 3).T
+            positives, negatives = targets.derive(self._class_totals, len(totals))
             wholes = self.whole_area(positives, negatives)
-            scores = np.where(wholes > 0, areas / wholes, np.nan)
+            scores = np.where(wholes > 0, totals / wholes, np.nan)
         if not self.is_multiclass:
             return float(scores.mean())
         is_present = positives > 0
@@ -230,11 +250,11 @@ class MedianSignificance(Metric):
         label = targets.derive(_all_labels)[0]
         threshold = _Threshold(targets, self.predictions(backend, margin)[0])
         weight, factor = targets.whole_weight
-        steps = threshold.steps(label, weight)
+        steps = threshold.steps(_weigh(targets, label, weight, None))
         if self.fraction in (0, 1):
             return backend.map_rows(_significance, *steps[2:], factor).max(axis=1)
         counted, count = targets.derive(_counted_rows)
-        counts = threshold.steps(label, counted, wanted=-1.0)  # No row is positive.
+        counts = threshold.steps(_weigh(targets, label, counted, -1.0))  # No row is positive.
         n_top = float(max(int(round(self.fraction * count, 6)), 1))
         chosen = backend.map_rows(_selected, steps[:2], steps[2:], counts[1], counts[3], n_top)
         return backend.map_rows(_significance, *backend.exact_sum(chosen, SOLO)[:, None], factor)[0]

@@ -7,46 +7,38 @@ import numpy as np
 from gpuboost.backends.state import Array
 from gpuboost.metrics.base import Metric
 from gpuboost.objectives import queries as facts
+from gpuboost.objectives.links import Formula
 from gpuboost.objectives.ranking import WHOLE_LIST
 from gpuboost.objectives.targets import ZERO_OR_ONE, Domain, Targets
 
 _DEPTHS = Domain("a whole number ≥ 1", lambda depth: depth >= 1 and depth % 1 == 0)
 
 
-def _product(xp: Any, merit: Array, worth: Array) -> Array:
-    return merit * worth
-
-
 def _whole_gains(targets: Targets, is_exponential: bool) -> tuple[Array, float]:
-    """Return the gains as integers, whose sums do not depend on their order, and their unit."""
+    """Return the gains as whole numbers, whose sums are exact, and their unit."""
     backend = targets.backend
     gains = targets.derive(facts.gains, is_exponential)
     largest = float(backend.to_host(gains.max())) if len(gains) else 0.0
     bound = max(targets.collective.gather(largest)) * targets.derive(facts.longest_query)
     unit = float(np.ldexp(1.0, np.frexp(bound)[1] - 62))
-    return backend.xp.rint(gains / unit).astype(np.int64), unit
+    return backend.xp.rint(gains / unit), unit
 
 
-class _Ties:
-    """The rows by falling score. Arrays are by place, and describe its run of equal scores."""
+def _mean_gain(xp: Any, gain: Array, size: Array, before: Array, ahead: Array) -> Array:
+    return gain / size
 
-    def __init__(self, targets: Targets, scores: Array) -> None:
-        xp = targets.backend.xp
-        self.targets = targets
-        self.order = facts.order_queries(targets, scores)
-        is_first = facts.starts_run(targets, scores.take(self.order))
-        run = xp.cumsum(is_first, dtype=np.int64)  # From 1; places that start none write to 0.
-        starts = xp.full(len(run) + 2, len(run), np.int64)
-        starts[run * is_first] = xp.arange(len(run))
-        self.first = starts.take(run)
-        self.stop = starts[1:].take(run)
-        self.size = self.stop - self.first
 
-    def sum_gains(self, is_exponential: bool) -> Array:
-        whole, unit = self.targets.derive(_whole_gains, is_exponential)
-        before = self.targets.backend.xp.zeros(len(whole) + 1, np.int64)
-        before[1:] = whole.take(self.order).cumsum()  # It may wrap, but not within a query.
-        return (before.take(self.stop) - before.take(self.first)) * unit
+def _placed_merit(
+    xp: Any,
+    merit: Formula,
+    worth: Array,
+    unit: float,
+    gain: Array,
+    size: Array,
+    before: Array,
+    ahead: Array,
+) -> Array:
+    return merit(xp, gain * unit, size, before * unit, ahead) * worth
 
 
 class _QueryMean(Metric):
@@ -59,17 +51,16 @@ class _QueryMean(Metric):
     is_pointwise = False
     needs_one_output = True
     domain: Domain | None = ZERO_OR_ONE
+    calls_only_stages = True
     default_depth = WHOLE_LIST
+    has_exponential_gain = False
+    merit: Formula = staticmethod(_mean_gain)  # Of what `sum_ties` says of the gains.
 
     def configure(self, suffix: str) -> None:
         self.empty_score = 0.0 if suffix.endswith("-") else 1.0  # Of a query with nothing to find.
         suffix = suffix.removesuffix("-")
         depth = self.read_number(suffix, _DEPTHS) if suffix else self.default_depth
         self.depth = min(int(depth), WHOLE_LIST)
-
-    def merits(self, targets: Targets, ties: _Ties) -> Array:
-        """float64 (n_rows), by place."""
-        return ties.sum_gains(False) / ties.size
 
     def discounts(self, targets: Targets, rank: Array) -> Array:
         return rank < self.depth
@@ -90,10 +81,14 @@ class _QueryMean(Metric):
         return worth * self.discounts(targets, queries.rank), empty_weight * self.empty_score
 
     def total(self, margin: Array, targets: Targets) -> Array:
-        scores = self.predictions(targets.backend, margin)[0]
-        merits = self.merits(targets, _Ties(targets, scores))
+        backend = targets.backend
+        scores = self.predictions(backend, margin)[0]
+        gains, unit = targets.derive(_whole_gains, self.has_exponential_gain)
+        order = facts.order_queries(targets, scores)
+        by_place = backend.take(scores, order), backend.take(gains, order)
+        ties = backend.sum_ties(*by_place, targets.derive(facts.read_queries))
         worth, _ = targets.derive(self._plan)
-        return targets.sum(targets.backend.map_rows(_product, merits, worth))
+        return targets.sum(backend.map_rows(_placed_merit, self.merit, worth, unit, *ties))
 
     def finish(self, totals: np.ndarray, targets: Targets) -> float:
         total = float(totals[0]) + targets.derive(self._plan)[1]
@@ -104,9 +99,7 @@ class Ndcg(_QueryMean):
     def configure(self, suffix: str) -> None:
         super().configure(suffix)
         self.domain = facts.relevance_domain(self.params.ndcg_exp_gain)
-
-    def merits(self, targets: Targets, ties: _Ties) -> Array:
-        return ties.sum_gains(self.params.ndcg_exp_gain) / ties.size
+        self.has_exponential_gain = self.params.ndcg_exp_gain
 
     def discounts(self, targets: Targets, rank: Array) -> Array:
         return facts.place_discounts(targets, self.depth)
@@ -121,12 +114,7 @@ def _expected_hits(xp: Any, relevant: Array, size: Array, before: Array, ahead: 
 
 
 class AveragePrecision(_QueryMean):
-    def merits(self, targets: Targets, ties: _Ties) -> Array:
-        relevance = targets.label[0].take(ties.order)
-        before = (facts.count_hits(targets, relevance) - relevance).take(ties.first)
-        ahead = targets.backend.xp.arange(targets.n_rows) - ties.first
-        args = ties.sum_gains(False), ties.size, before, ahead
-        return targets.backend.map_rows(_expected_hits, *args)[0]
+    merit = staticmethod(_expected_hits)
 
     def discounts(self, targets: Targets, rank: Array) -> Array:
         return (rank < self.depth) / (rank.astype(np.float64) + 1)

@@ -45,6 +45,7 @@ class Determination(Metric):
     """R², as the mean over outputs. Constant labels score 1 if predicted exactly, and else 0."""
 
     maximize = True
+    calls_only_stages = True
 
     def check(self, targets: Targets, n_outputs: int) -> None:
         super().check(targets, n_outputs)

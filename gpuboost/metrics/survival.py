@@ -35,6 +35,8 @@ def _event_margin(xp: Any, margin: Array, label: Array, weight: Array | None) ->
 
 
 class CoxLikelihood(_OfLogMargin):
+    calls_only_stages = True
+
     def check(self, targets: Targets, n_outputs: int) -> None:
         targets.check_labels(self.name, 1)
 
@@ -43,10 +45,11 @@ class CoxLikelihood(_OfLogMargin):
         events = targets.derive(find_periods).events
         by_period = backend.map_rows(_log_risk, total_risks(margin, targets), events)
         by_row = backend.map_rows(_event_margin, margin, targets.label, targets.weight)
-        return backend.exact_sum(by_period, SOLO) - targets.sum(by_row)  # All workers have periods.
+        # All workers have the periods.
+        return backend.join([backend.exact_sum(by_period, SOLO), targets.sum(by_row)])
 
     def finish(self, totals: np.ndarray, targets: Targets) -> float:
-        return float(totals[0]) / targets.derive(find_periods).event_weight
+        return float(totals[0] - totals[1]) / targets.derive(find_periods).event_weight
 
 
 class _OfBounds(_OfLogMargin, MeanLoss):

@@ -15,6 +15,7 @@ class Periods:
     """The stretches from one event time up to the next. Period 0 comes before any event."""
 
     of_row: Array  # int32 (n_rows)
+    from_last: Array  # The same, counted back from the last period.
     events: Array  # float64 (1, n_periods): the weight of the events that begin each.
     event_weight: float
 
@@ -38,7 +39,7 @@ def find_periods(targets: Targets) -> Periods:
     times = times[times > 0]
     of_row = xp.searchsorted(times, xp.abs(label), side="right").astype(np.int32)
     events = backend.sum_groups(weight[0], of_row, len(times) + 1, targets.collective)
-    return Periods(of_row, events[None], event_weight)
+    return Periods(of_row, len(times) - of_row, events[None], event_weight)
 
 
 def _risk(xp: Any, margin: Array, weight: Array | None) -> Array:
@@ -51,8 +52,8 @@ def total_risks(margin: Array, targets: Targets) -> Array:
     periods = targets.derive(find_periods)
     risks = backend.map_rows(_risk, margin, targets.weight)
     n_periods = periods.events.shape[1]
-    leaving = backend.sum_groups(risks[0], periods.of_row, n_periods, targets.collective)
-    return backend.running_sum(leaving[None, ::-1])[:, ::-1]
+    leaving = backend.sum_groups(risks[0], periods.from_last, n_periods, targets.collective)
+    return backend.running_sum(leaving[None])[:, ::-1]
 
 
 def _hazards(xp: Any, events: Array, total_risk: Array, power: Array) -> Array:
@@ -74,7 +75,6 @@ class Cox(LogLinked):
 
     task = "survival"
     default_metric = "cox-nloglik"
-    is_replayable = False
     derivatives = staticmethod(_cox)
 
     def count_outputs(self, targets: Targets) -> int:
@@ -94,4 +94,4 @@ class Cox(LogLinked):
         powers = targets.per_output((1.0, 2.0))
         steps = backend.map_rows(_hazards, periods.events, risks, powers)
         hazards = backend.running_sum(steps)
-        return targets.label, targets.weight, *hazards.take(periods.of_row, axis=1)
+        return targets.label, targets.weight, *backend.take(hazards, periods.of_row)

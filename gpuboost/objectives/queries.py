@@ -63,16 +63,11 @@ def ideal_order(targets: Targets) -> Array:
     return order_queries(targets, targets.label[0])
 
 
-def starts_run(targets: Targets, by_place: Array) -> Array:
-    """Return whether each place is the first of a run of equal values in its query."""
-    is_first = targets.derive(read_queries).rank == 0
-    is_first[1:] |= by_place[1:] != by_place[:-1]
-    return is_first
-
-
 def ideal_grades(targets: Targets) -> Array:
     """Number the runs of equal labels in the ideal order, on through the queries: (n_rows)."""
-    is_first = starts_run(targets, targets.label[0].take(targets.derive(ideal_order)))
+    by_place = targets.label[0].take(targets.derive(ideal_order))
+    is_first = targets.derive(read_queries).rank == 0
+    is_first[1:] |= by_place[1:] != by_place[:-1]
     return targets.backend.xp.cumsum(is_first, dtype=np.int64)
 
 
@@ -114,6 +109,13 @@ def _relevant_before(targets: Targets) -> Array:
     return (targets.backend.xp.cumsum(counts) - counts).take(targets.query_of_row)
 
 
+def _less(xp: Any, values: Array, others: Array) -> Array:
+    return values - others
+
+
 def count_hits(targets: Targets, relevance: Array) -> Array:
     """Given labels of 0 and 1 by place, return how many of its query's are 1 through each."""
-    return targets.backend.xp.cumsum(relevance) - targets.derive(_relevant_before)
+    backend = targets.backend
+    return backend.map_rows(
+        _less, backend.sum_through(relevance), targets.derive(_relevant_before)
+    )[0]

@@ -30,9 +30,8 @@ def _scaled(xp: Any, gradient: Array, hessian: Array, factor: Array) -> tuple[Ar
     return gradient * factor, hessian * factor
 
 
-def _reciprocal_ranks(targets: Targets) -> Array:
-    rank = targets.derive(facts.read_queries).rank.astype(np.float64)
-    return (1 / RECIPROCAL_UNIT / (rank + 1)).astype(np.int64)
+def _reciprocal_rank(xp: Any, rank: Array, relevance: Array) -> Array:
+    return xp.where(relevance > 0, xp.floor(1 / RECIPROCAL_UNIT / (rank + 1)), 0.0)
 
 
 class RankPairwise(Objective):
@@ -48,7 +47,6 @@ class RankPairwise(Objective):
     )
     file_section = "lambdarank_param"
     is_pointwise = False
-    is_replayable = False
     swap = Swap.NONE
     metric_family = "ndcg"
 
@@ -56,6 +54,7 @@ class RankPairwise(Objective):
         super().__init__(params)
         self.draws = params.lambdarank_pair_method == "mean"
         self.n_partners = params.lambdarank_num_pair_per_sample or (1 if self.draws else 32)
+        self.is_replayable = not (self.draws or params.lambdarank_unbiased)  # Those read the round.
         self.default_metric = self.metric_family + ("" if self.draws else f"@{self.n_partners}")
 
     def count_outputs(self, targets: Targets) -> int:
@@ -109,9 +108,10 @@ class RankPairwise(Objective):
         hits = None
         reciprocals = None
         if self.swap == Swap.MAP:
-            relevance = pairing.gain.take(order)
+            relevance = backend.take(pairing.gain, order)
             hits = facts.count_hits(targets, relevance)
-            reciprocals = backend.xp.cumsum(targets.derive(_reciprocal_ranks) * (relevance > 0))
+            terms = backend.map_rows(_reciprocal_rank, queries.rank, relevance)
+            reciprocals = backend.sum_through(terms[0])
         if self.params.lambdarank_unbiased:
             bias = self._bias(targets, round_index)
             # A power of two as large as any division by ratios keeps the sums from overflowing.
@@ -125,7 +125,7 @@ class RankPairwise(Objective):
         sums, pulls = backend.sum_pairs(queries, pairing, margin[0], order, hits, reciprocals, key)
         is_damped = self.params.lambdarank_normalization and not self.draws
         factors = backend.map_rows(_query_factor, pulls, worth, weight, is_damped)
-        backend.map_gradients(_scaled, *sums, factors[0].take(queries.query), out=out)
+        backend.map_gradients(_scaled, *sums, backend.take(factors, queries.query), out=out)
         if pairing.costs is not None:
             self._estimate_bias(targets, round_index, pairing.costs * worth.take(queries.query))
 

@@ -118,7 +118,8 @@ class Targets:
         """Return `make(self, *options)`, computed once."""
         key = make, *options
         if key not in self.cache:
-            self.cache[key] = make(self, *options)
+            with self.backend.unrecorded():
+                self.cache[key] = make(self, *options)
         return self.cache[key]
 
     def per_output(self, numbers: tuple[float, ...]) -> Array | float:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +30,7 @@ from gpuboost.backends.cuda import (
     sample_rows,
     scan,
     shap,
+    sketch,
 )
 from gpuboost.backends.cuda.launcher import Launcher
 from gpuboost.backends.packing import PackedForest
@@ -67,6 +67,14 @@ class CudaBackend(Launcher):
     def calling_out(self) -> AbstractContextManager[None]:
         return self.device.calling_out()
 
+    @contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        steps, self._recording.steps = self._recording.steps, None
+        try:
+            yield
+        finally:
+            self._recording.steps = steps
+
     def wait(self) -> None:
         self.device.wait()
 
@@ -86,9 +94,6 @@ class CudaBackend(Launcher):
         # CuPy's repeat takes its counts from the host.
         return self.xp.searchsorted(indptr[1:], self.xp.arange(n_entries), side="right")
 
-    def stage(self, name: str) -> Any:
-        return import_module(f"{__package__}.{name}")
-
     def make_explainer(self, forest: ShapForest) -> shap.Explainer:
         return shap.Explainer(self, forest)
 
@@ -97,10 +102,17 @@ class CudaBackend(Launcher):
 
     comparable = quantiles.comparable
     summarise_columns = quantiles.summarise_columns
+    find_places = sketch.find_places
+    write_cuts = sketch.write_cuts
+    note_thresholds = sketch.note_thresholds
+    take = ordering.take
+    join = ordering.join
+    sum_ties = ordering.sum_ties
     order_rows = ordering.order_rows
     sort_outputs = ordering.sort_outputs
     curve_steps = ordering.curve_steps
     sum_groups = partial_sums.sum_groups
+    sum_through = partial_sums.sum_through
     running_sum = partial_sums.running_sum
     sum_pairs = ranking.sum_pairs
     descend = linear.descend

@@ -21,7 +21,7 @@ FOOTPRINT = Footprint(
 
 
 def upload_lanes(gpu: Launcher, lanes: np.ndarray) -> Array:
-    return gpu.to_device(lanes.view(np.int32).reshape(*lanes.shape, len(LANE)))
+    return gpu.to_device(lanes.view(np.int32).reshape(*lanes.shape, LANE.itemsize // 4))
 
 
 class Bins:

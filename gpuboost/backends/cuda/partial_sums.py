@@ -1,9 +1,14 @@
 """Launches kernels/partial_sums.cu."""
 
+import numpy as np
+
 from gpuboost.backends.cuda.launcher import THREADS, Launcher
 from gpuboost.backends.numpy.partial_sums import CHUNK
 from gpuboost.backends.state import Array
 from gpuboost.collective import Collective
+
+_TERMS_A_THREAD = 4  # At least.
+_CHUNKS_A_BLOCK = 32  # As in the kernels.
 
 
 def sum_groups(
@@ -21,13 +26,23 @@ def sum_groups(
     return totals
 
 
+def sum_through(gpu: Launcher, values: Array) -> Array:
+    n_blocks = gpu.blocks_for(-(-len(values) // _TERMS_A_THREAD))
+    totals, sums = gpu.xp.empty(n_blocks, np.int64), gpu.xp.empty(len(values), np.int64)
+    args = values, len(values), totals
+    if n_blocks > 1:
+        gpu.launch("partial_sums.sum_ranges", (n_blocks,), THREADS, *args)
+    gpu.launch("partial_sums.scan_ranges", (n_blocks,), THREADS, *args, sums)
+    return sums
+
+
 def running_sum(gpu: Launcher, values: Array) -> Array:
     (m, n), values = values.shape, gpu.to_device(values)
     n_chunks = -(-n // CHUNK)
     sums, totals = gpu.xp.empty((m, n)), gpu.xp.empty((m, n_chunks))
-    grid = (gpu.blocks_for(m * n_chunks),)
-    gpu.launch("partial_sums.sum_chunks", grid, THREADS, values, m, n, n_chunks, sums, totals)
+    grid = -(-n_chunks // _CHUNKS_A_BLOCK), m
+    gpu.launch("partial_sums.sum_chunks", grid, THREADS, values, n, n_chunks, sums, totals)
     if n_chunks > 1:
-        carries, grid = running_sum(gpu, totals), (gpu.blocks_for(m * n),)
-        gpu.launch("partial_sums.add_carries", grid, THREADS, carries, m, n, n_chunks, sums)
+        carries, grid = running_sum(gpu, totals), (gpu.blocks_for(n, m), m)
+        gpu.launch("partial_sums.add_carries", grid, THREADS, carries, n, n_chunks, sums)
     return sums

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from gpuboost.backends.numpy import (
     route,
     sample_rows,
     scan,
+    sketch,
     threads,
 )
 from gpuboost.backends.protocol import Explainer, Footprint
@@ -58,6 +58,9 @@ class NumpyBackend:
         return array.get() if is_on_gpu else np.asarray(array)
 
     def calling_out(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def unrecorded(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def wait(self) -> None:
@@ -99,9 +102,6 @@ class NumpyBackend:
     def stream_pages(self, held: list[Page], stored: list[Page], is_pinned: bool) -> Iterator[Page]:
         return iter(stored)
 
-    def stage(self, name: str) -> Any:
-        return import_module(f"{__name__}.{name}")
-
     def make_explainer(self, forest: ShapForest) -> Explainer:
         from gpuboost.backends.numpy import shap  # It needs SciPy, which is slow to import.
 
@@ -109,10 +109,17 @@ class NumpyBackend:
 
     comparable = quantiles.comparable
     summarise_columns = quantiles.summarise_columns
+    find_places = sketch.find_places
+    write_cuts = sketch.write_cuts
+    note_thresholds = sketch.note_thresholds
+    take = ordering.take
+    join = ordering.join
+    sum_ties = ordering.sum_ties
     order_rows = ordering.order_rows
     sort_outputs = ordering.sort_outputs
     curve_steps = ordering.curve_steps
     sum_groups = partial_sums.sum_groups
+    sum_through = partial_sums.sum_through
     running_sum = partial_sums.running_sum
     sum_pairs = ranking.sum_pairs
     descend = linear.descend

@@ -6,6 +6,16 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.queries import Queries
 
 
+def take(cpu: Backend, values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Return contiguous float64 (..., n) at int32 or int64 (m) along its last axis."""
+    return values.take(index, axis=-1)
+
+
+def join(cpu: Backend, arrays: list[np.ndarray]) -> np.ndarray:
+    """Return flat float64 arrays end to end."""
+    return np.concatenate(arrays)
+
+
 def order_rows(cpu: Backend, scores: np.ndarray, queries: Queries | None) -> np.ndarray:
     """Return the int64 row at each place, by falling score.
 
@@ -51,3 +61,21 @@ def curve_steps(
         steps[:2, lasts[lasts.searchsorted(starts)]] = 0
     through *= is_last
     return steps
+
+
+def sum_ties(cpu: Backend, scores: np.ndarray, values: np.ndarray, queries: Queries) -> np.ndarray:
+    """Describe each place's run of equal scores in its query. Arrays are float64, by place.
+
+    The values are whole, and a query's add up to under 2^63. Returns (4, n_rows): the run's sum of
+    them and its length, the query's sum before the run, and the run's places before this one.
+    """
+    is_first = queries.rank == 0
+    is_first[1:] |= scores[1:] != scores[:-1]
+    starts, run = np.append(np.flatnonzero(is_first), len(scores)), is_first.cumsum()
+    first, stop, places = starts.take(run - 1), starts.take(run), np.arange(len(scores))
+    before = np.append(0, cpu.sum_through(values))
+    at_first = before.take(first)
+    ties = np.empty((4, len(scores)))
+    ties[0], ties[1] = before.take(stop) - at_first, stop - first
+    ties[2], ties[3] = at_first - before.take(places - queries.rank), places - first
+    return ties

@@ -28,6 +28,11 @@ def sum_groups(
         return np.where(finite, (limbs[0] + limbs[1] * 2.0**-_LIMB_BITS) / scales, peaks)
 
 
+def sum_through(cpu: Backend, values: np.ndarray) -> np.ndarray:
+    """Return the int64 cumulative sums, which may wrap, of whole numbers in float64 (n)."""
+    return values.astype(np.int64).cumsum()
+
+
 def running_sum(cpu: Backend, values: np.ndarray) -> np.ndarray:
     """Return the cumulative sums of float64 (m, n) along n, added in one fixed order."""
     m, n = values.shape
