@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuboost.backends import CPU
 from gpuboost.backends.protocol import Backend
+from gpuboost.data.checks import check_bins
 from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.metrics import Metric
@@ -90,6 +91,12 @@ def _require_offsets(model: Model, targets: Targets) -> None:
         )
 
 
+def check_margins(model: Model, data: DMatrix) -> None:
+    """Refuse bins from which the trees that a fit goes on from cannot give exact margins."""
+    if model.forest.n_trees:
+        check_bins(data.table, model.schema, model.splits)
+
+
 def start_model(
     params: Params,
     objective: Objective,
@@ -113,6 +120,7 @@ def start_model(
             f"call for {n_outputs}."
         )
     _require_offsets(model, targets)
+    check_margins(model, data)
     # Offsets take the intercept's place, so the trees never see one.
     intercept = np.zeros(n_outputs) if has_offset else model.intercept
     targets.loss_states = {model.n_rounds: model.position_bias}

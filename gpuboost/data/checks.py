@@ -24,15 +24,20 @@ class BlankColumnWarning(UserWarning):
 
 def check_predictable(table: Table, schema: Schema, splits: Splits) -> None:
     """Refuse bins that cannot give exact predictions, and warn of wholly new or missing columns."""
-    source = table.origin if isinstance(table, MatchedTable) else table
-    if isinstance(source, Binned) and table.shape[0]:
-        _refuse_other_bins(table, source, schema, splits)
-    elif table.shape[0] > 1 and isinstance(source, DenseTable | FrameTable):
+    check_bins(table, schema, splits)
+    if table.shape[0] > 1 and isinstance(_origin(table), DenseTable | FrameTable):
         _warn_of_blank_columns(table, schema, splits)
 
 
-def _refuse_other_bins(table: Table, binned: Binned, schema: Schema, splits: Splits) -> None:
+def _origin(table: Table) -> Table:
+    return table.origin if isinstance(table, MatchedTable) else table
+
+
+def check_bins(table: Table, schema: Schema, splits: Splits) -> None:
     """A bin stands for all its values only if no threshold falls inside it."""
+    binned = _origin(table)
+    if not (isinstance(binned, Binned) and table.shape[0]):
+        return
     cuts = binned.cuts
     picks = np.arange(schema.n_features)
     while isinstance(table, MatchedTable):
@@ -51,8 +56,8 @@ def _refuse_other_bins(table: Table, binned: Binned, schema: Schema, splits: Spl
                 continue
         raise ValueError(
             f"This QuantileDMatrix keeps only bins of {schema.name_of(feature)!r}, and they are "
-            "not the model's, so its predictions would not be exact. Use a DMatrix or "
-            "inplace_predict; or, for trees, build it with ref=dtrain."
+            "not the model's, so its predictions would not be exact. Use a DMatrix; or, for trees, "
+            "build it with ref=dtrain, the matrix that the model was trained on."
         )
 
 
