@@ -27,9 +27,9 @@ def start_trees(
 
 def choose_features(gpu: Launcher, trees: Trees, level: Level, rules: FeatureRules) -> Array:
     shape = trees.n_trees, max(level.width, trees.widest_level), len(trees.categorical)
-    allowed = trees.scratch("allowed", (np.prod(shape),), np.uint8)
+    allowed = trees.scratch("allowed", shape, np.uint8)
     shape = trees.n_trees, level.width, len(trees.categorical)
-    allowed = allowed[: np.prod(shape)].reshape(shape)
+    allowed = allowed.reshape(-1)[: np.prod(shape)].reshape(shape)
     _launch(
         gpu,
         "choose_features.choose_features",

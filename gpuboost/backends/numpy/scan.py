@@ -18,6 +18,7 @@ from gpuboost.backends.state import (
     PARENT,
     ROLE,
     UNUSED,
+    Array,
     Cuts,
     Histograms,
     Level,
@@ -80,7 +81,11 @@ class _Search:
         return won, best
 
     def _offer(
-        self, left: np.ndarray, feature: np.ndarray, code: np.ndarray, barred: np.ndarray | None = None
+        self,
+        left: np.ndarray,
+        feature: np.ndarray,
+        code: np.ndarray,
+        barred: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         rules = self.trees.rules
         direction = None if rules.monotone is None else rules.monotone[feature]
@@ -107,7 +112,7 @@ class _Search:
         self.split[MISSING_LEFT, won] = NONE_MISSING
         if not missing.any():
             return
-        misses = missing.any(axis=0)
+        misses: Array = missing.any(axis=0)
         self.split[MISSING_LEFT, won[misses[won, numeric.starts.searchsorted(best) - 1]]] = 0
         has_missing = misses.any(axis=0)
         # Where one node misses nothing, these tie with the splits above and lose.
@@ -141,11 +146,13 @@ class _Search:
                 found = categories.split_as_xgboost(nodes, own)
             self._take_set(group, own, *found)
 
-    def _take_set(self, group: categories.Group, cells: np.ndarray, scores: np.ndarray, right: np.ndarray) -> None:
+    def _take_set(
+        self, group: categories.Group, cells: np.ndarray, scores: np.ndarray, right: np.ndarray
+    ) -> None:
         trees, rules = self.trees, self.trees.rules
         won, best = self._take_best(scores, group.features)
         cells, right, total = cells[:, won, best], right[won, best], self.total[:, won, 0]
-        has_rows = cells.any(axis=0)
+        has_rows: Array = cells.any(axis=0)
         if rules.discounts_noise or group.is_ordered:
             # The heavier side goes left, where the categories go that are not listed.
             lead = (total - 2 * (cells * right).sum(axis=2)).imag[: rules.leaf_size]
@@ -225,7 +232,10 @@ def scan(trees: Trees, bins: Cuts, histograms: Histograms, allowed: np.ndarray |
         if bins.set_words:
             rules = trees.rules
             directions = b"" if rules.monotone is None else rules.monotone.tobytes()
-            search.try_categories(cells, categories.groups_of(bins, features.tobytes(), directions, rules.discounts_noise))
+            search.try_categories(
+                cells,
+                categories.groups_of(bins, features.tobytes(), directions, rules.discounts_noise),
+            )
         numeric = _numeric_cells(bins, features.tobytes())
         if len(numeric.starts):
             search.try_thresholds(cells, numeric)
