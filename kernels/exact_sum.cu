@@ -6,6 +6,7 @@
 
 #define LIMB_BITS 30
 #define LEAST_EXPONENT -960
+#define TOGETHER 8
 
 __device__ double scale_for(double peak) {
   int exponent;
@@ -13,13 +14,23 @@ __device__ double scale_for(double peak) {
   return ldexp(1.0, LIMB_BITS - max(exponent, LEAST_EXPONENT));
 }
 
+// Calls `use` with this thread's terms, and with some zeros. Several loads are under way at once.
+template <class Use> __device__ void for_terms(const double* values, i64 n, Use use) {
+  for (i64 first = thread_id(); first < n; first += TOGETHER * thread_count()) {
+    double terms[TOGETHER];
+#pragma unroll
+    for (int j = 0; j < TOGETHER; ++j) terms[j] = first + j * thread_count() < n ? values[first + j * thread_count()] : 0;
+#pragma unroll
+    for (int j = 0; j < TOGETHER; ++j) use(terms[j]);
+  }
+}
+
 // peaks [m]: the bits of the largest magnitude, which order like it, with NaN last.
 extern "C" __global__ void find_peaks(const double* values, int m, i64 n, i64* peaks) {
   for (int row = blockIdx.y; row < m; row += gridDim.y) {
     i64 peak = 0;
-    for (i64 i = thread_id(); i < n; i += thread_count())
-      peak = max(peak, __double_as_longlong(values[row * n + i]) & 0x7fffffffffffffffLL);
-    for (int distance = WARP / 2; distance; distance /= 2) peak = max(peak, __shfl_xor_sync(ALL_LANES, peak, distance));
+    for_terms(values + row * n, n, [&](double term) { peak = max(peak, __double_as_longlong(term) & 0x7fffffffffffffffLL); });
+    peak = warp_reduce(peak, [](i64 a, i64 b) { return max(a, b); });
     if (!lane_id() && peak) atomicMax(peaks + row, peak);
   }
 }
@@ -31,11 +42,11 @@ extern "C" __global__ void add_limbs(const double* values, int m, i64 n, const i
     if (!(peak < POSITIVE_INFINITY)) continue;
     double scale = scale_for(peak);
     i64 high = 0, low = 0;
-    for (i64 i = thread_id(); i < n; i += thread_count()) {
-      double scaled = values[row * n + i] * scale, whole = rint(scaled);
+    for_terms(values + row * n, n, [&](double term) {
+      double scaled = term * scale, whole = rint(scaled);
       high += (i64)whole;
       low += (i64)rint((scaled - whole) * (1 << LIMB_BITS));
-    }
+    });
     high = warp_sum(high);
     low = warp_sum(low);
     if (!lane_id()) {

@@ -13,6 +13,7 @@
 #define SWAP_MAP 2
 #define RECIPROCAL_UNIT 0x1p-52
 #define LARGEST_COST 100.0
+#define RANKS_AT_ONCE 8
 
 struct Ranking {
   const i64* offsets;
@@ -99,10 +100,15 @@ __device__ inline void add_terms(const Ranking& r, i64 row, Terms terms) {
   atomic_add(r.sums + r.n_rows + row, terms.hessian);
 }
 
-// Each row meets the rows above it among its query's first n_partners. The lanes of one query meet
-// the same row in the same step, so that a long query costs that row one atomic a warp.
-extern "C" __global__ void pair_with_top(Ranking r) {
-  for (i64 i = thread_id(); i - lane_id() < r.n_rows; i += thread_count()) {
+// Each row meets the rows above it among its query's first n_partners, a few ranks at a time. The
+// upper rows' terms wait in shared memory, where one lane adds up a rank's over the lanes of each query.
+// So a long query costs such a row one atomic a warp.
+template <bool IS_PLAIN> __device__ void pair_with_top(Ranking r) {
+  extern __shared__ i64 shared[];
+  i64(*waiting)[WARP + 1] = (i64(*)[WARP + 1])shared + threadIdx.x / WARP * 2 * RANKS_AT_ONCE;  // [rank, plane, lane]
+  if (IS_PLAIN) r.n_positions = 0, r.swap = r.swap == SWAP_NDCG ? SWAP_NDCG : 0;  // Lets the compiler drop the rest.
+  int lane = lane_id();
+  for (i64 i = thread_id(); i - lane < r.n_rows; i += thread_count()) {
     Ranked own = at_place(r, min(i, r.n_rows - 1));
     int index = r.query[own.place];
     Query query = read_query(r, index);
@@ -110,20 +116,37 @@ extern "C" __global__ void pair_with_top(Ranking r) {
     int n_above = i < r.n_rows ? min(own.place - query.start, (i64)r.n_partners) : 0;
     Terms total = {0, 0};
     i64 pull = 0;
-    for (int rank = 0; __any_sync(ALL_LANES, rank < n_above); ++rank) {
-      Ranked upper = at_place(r, min(query.start + rank, query.stop - 1));
-      Terms terms = {0, 0};
-      if (rank < n_above && upper.gain != own.gain) terms = pair_terms(r, query, upper, own);
-      total.gradient -= terms.gradient;
-      total.hessian += terms.hessian;
-      pull += max(terms.gradient, -terms.gradient);
-      add_run(run, r.sums + upper.row, terms.gradient);
-      add_run(run, r.sums + r.n_rows + upper.row, terms.hessian);
+    for (int first = 0; __any_sync(ALL_LANES, first < n_above); first += RANKS_AT_ONCE) {
+      Ranked next = at_place(r, query.start + min(first, n_above));
+#pragma unroll 1
+      for (int k = 0; k < RANKS_AT_ONCE; ++k) {
+        Ranked upper = next;
+        next = at_place(r, query.start + min(first + k + 1, n_above));
+        Terms terms = {0, 0};
+        if (first + k < n_above && upper.gain != own.gain) terms = pair_terms(r, query, upper, own);
+        total.gradient -= terms.gradient;
+        total.hessian += terms.hessian;
+        pull += max(terms.gradient, -terms.gradient);
+        waiting[2 * k][lane] = terms.gradient, waiting[2 * k + 1][lane] = terms.hessian;
+      }
+      __syncwarp();
+      int from = 0;
+      for (u32 lasts = __ballot_sync(ALL_LANES, run.is_last); lasts; lasts &= lasts - 1) {
+        i64 place = of_lane(query.start, from) + first + lane / 2, sum = 0;
+#pragma unroll 4
+        for (int stop = __ffs(lasts); from < stop; ++from) sum += waiting[lane % (2 * RANKS_AT_ONCE)][from];
+        if (lane < 2 * RANKS_AT_ONCE && sum) atomic_add(r.sums + lane % 2 * r.n_rows + r.order[place], sum);
+      }
+      __syncwarp();
     }
     if (n_above) add_terms(r, own.row, total);
     add_run(run, r.pulls + index, pull);
   }
 }
+
+// Launch: shared 2 * RANKS_AT_ONCE * 33 words a warp. The first is for neither MAP nor a bias.
+extern "C" __global__ void pair_plainly_with_top(Ranking r) { pair_with_top<true>(r); }
+extern "C" __global__ void pair_fully_with_top(Ranking r) { pair_with_top<false>(r); }
 
 // Each row draws n_partners rows of its query that have another gain.
 //   places  i64 [n_rows]   the inverse of order
@@ -140,7 +163,9 @@ extern "C" __global__ void pair_at_random(
       i64 drawn = query.start + (i64)(uniform(row_key, draw) * n_others);
       Ranked other = at_place(r, places[by_gain[drawn < equals[i] ? drawn : drawn + n_equal]]);
       bool is_upper = other.place < own.place;
-      Terms terms = pair_terms(r, query, is_upper ? other : own, is_upper ? own : other);
+      Ranked upper = own, lower = other;
+      if (is_upper) upper = other, lower = own;
+      Terms terms = pair_terms(r, query, upper, lower);
       if (!is_upper) terms.gradient = -terms.gradient;
       add_terms(r, other.row, terms);
       total.gradient -= terms.gradient;

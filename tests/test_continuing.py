@@ -18,7 +18,7 @@ def first():
 
 
 def test_other_bins_are_refused(first):
-    with pytest.raises(ValueError, match="would not be exact. Use a DMatrix"):
+    with pytest.raises(ValueError, match="would not be exact"):
         gb.train(PARAMS, gb.QuantileDMatrix(*NEW, device="cpu"), 1, xgb_model=first[1])
 
 

@@ -7,7 +7,7 @@ from gpuboost.backends.numpy.partial_sums import CHUNK
 from gpuboost.backends.state import Array
 from gpuboost.collective import Collective
 
-_TERMS_A_THREAD = 4  # At least.
+_TERMS_A_THREAD = 2  # At least.
 _CHUNKS_A_BLOCK = 32  # As in the kernels.
 
 

@@ -4,8 +4,11 @@ import numpy as np
 
 from gpuboost.backends.cuda.launcher import THREADS, Launcher
 from gpuboost.backends.cuda.source import Struct
-from gpuboost.backends.queries import Pairing, Queries
+from gpuboost.backends.queries import Pairing, Queries, Swap
 from gpuboost.backends.state import Array
+
+_BLOCK = 128
+_WARP_BYTES = 2 * 8 * 33 * 8  # Of shared memory, as in the kernel.
 
 
 def sum_pairs(
@@ -43,12 +46,14 @@ def sum_pairs(
         n_partners=pairing.n_partners,
         divides_by_gap=pairing.divides_by_gap,
     )
-    grid = (gpu.blocks_for(n_rows),)
     if pairing.by_gain is None:
-        gpu.launch("ranking.pair_with_top", grid, THREADS, ranking)
+        manner = "plainly" if pairing.bias is None and pairing.swap != Swap.MAP else "fully"
+        grid, kernel = (-(-n_rows // _BLOCK),), f"ranking.pair_{manner}_with_top"
+        gpu.launch(kernel, grid, _BLOCK, ranking, shared=_BLOCK // 32 * _WARP_BYTES)
     else:
         places = gpu.xp.empty(n_rows, np.int64)
         places[order] = gpu.xp.arange(n_rows)
         draws = pairing.by_gain, pairing.equals, key, pairing.first_row
+        grid = (gpu.blocks_for(n_rows),)
         gpu.launch("ranking.pair_at_random", grid, THREADS, ranking, places, *draws)
     return sums, pulls
