@@ -301,13 +301,17 @@ def test_gpu_input_gives_numpy_output_unless_asked_to_stay(cuda):
 
 
 def test_gpu_features_are_never_downloaded(cuda, emulated):
+    """The cuts are, but their size does not depend on the rows."""
     wide, y = low_cardinality(1500, 32, levels=4)
-    x, labels = cuda.to_device(wide), np.where(y > 0, "up", "down")
-    before = emulated.downloaded_bytes
-    model = gb.XGBClassifier(n_estimators=1, max_depth=2, early_stopping_rounds=1).fit(x, labels)
-    with gb.config_context(output_type="input"):
-        assert type(model.predict_proba(x)) is type(x)
-    assert emulated.downloaded_bytes - before < wide.nbytes / 10
+    downloaded = []
+    for n_rows in (300, 1500):
+        x, labels = cuda.to_device(wide[:n_rows]), np.where(y[:n_rows] > 0, "up", "down")
+        before = emulated.downloaded_bytes
+        model = gb.XGBClassifier(n_estimators=1, max_depth=2, early_stopping_rounds=1)
+        with gb.config_context(output_type="input"):
+            assert type(model.fit(x, labels).predict_proba(x)) is type(x)
+        downloaded.append(emulated.downloaded_bytes - before)
+    assert downloaded[1] - downloaded[0] < wide[300:].nbytes / 10
     assert set(model.predict(x)) == {"up", "down"}
 
 
