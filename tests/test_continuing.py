@@ -22,6 +22,13 @@ def test_other_bins_are_refused(first):
         gb.train(PARAMS, gb.QuantileDMatrix(*NEW, device="cpu"), 1, xgb_model=first[1])
 
 
+def test_an_evaluation_set_with_other_bins_is_refused(first):
+    dtrain = gb.DMatrix(*NEW)
+    evals = [(gb.QuantileDMatrix(*OLD, ref=dtrain, device="cpu"), "old")]
+    with pytest.raises(ValueError, match="would not be exact"):
+        gb.train(PARAMS, dtrain, 1, evals, xgb_model=first[1])
+
+
 def test_the_first_matrixs_bins_give_exact_margins(first):
     dtrain, model = first
     seen = []

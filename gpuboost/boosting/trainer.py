@@ -14,6 +14,7 @@ from gpuboost.boosting.learner import Learner, Watched
 from gpuboost.boosting.prediction import add_forest, predict_margin
 from gpuboost.boosting.start import (
     check_evaluation_set,
+    check_margins,
     check_params,
     count_outputs,
     make_targets,
@@ -150,6 +151,7 @@ class Trainer:
         check_evaluation_set(self.objective, self.models[0], targets, name, self.is_custom)
         watched = self._begin_watching(data, [targets])
         self.learner.watch(watched)
+        check_margins(self.models[0], data)
         self._watched[id(given)] = given, given.info, watched
         return watched
 
