@@ -317,14 +317,22 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_wide(Trees tree
         held[j] = codes.wide[(u64)rows[j] * (u32)codes.n_wide + own.column] - own.first_code;
         pairs[j] = source.pair(min(first + j * step, stretch.stop - 1), rows[j]);
       }
+      Sums totals[AT_ONCE];
 #pragma unroll
       for (int j = 0; j < AT_ONCE; ++j) {
-        if (first + j * step >= stretch.stop || held[j] >= (u32)own.n_codes) continue;
-        Sums pair = fixed_pair(pairs[j], source.scale);
-        int index = own.counter + held[j], g = pair.g, h = pair.h;
-        int g_before = atomicAdd(counters.low + index, g), h_before = atomicAdd(counters.low + to_h + index, h);
-        if (int amount = high_part(pair.g + g_before)) counters.carry(4 * index, amount);
-        if (int amount = high_part(pair.h + h_before)) counters.carry(4 * (to_h + index), amount);
+        bool counts = first + j * step < stretch.stop && held[j] < (u32)own.n_codes;
+        held[j] += own.counter;
+        totals[j] = counts ? fixed_pair(pairs[j], source.scale) : Sums{0, 0};
+        if (counts) totals[j] = totals[j] + Sums{atomicAdd(counters.low + held[j], (int)totals[j].g), atomicAdd(counters.low + to_h + held[j], (int)totals[j].h)};
+      }
+      int carried = 0;
+#pragma unroll
+      for (int j = 0; j < AT_ONCE; ++j) carried |= high_part(totals[j].g) | high_part(totals[j].h);
+      if (!carried) continue;
+#pragma unroll
+      for (int j = 0; j < AT_ONCE; ++j) {
+        if (int amount = high_part(totals[j].g)) counters.carry(4 * held[j], amount);
+        if (int amount = high_part(totals[j].h)) counters.carry(4 * (to_h + held[j]), amount);
       }
     }
     own = source.lanes[threadIdx.x / 2 % width];

@@ -113,7 +113,9 @@ __device__ __forceinline__ void search_plain(const Trees& trees, const Scan& sca
   RoughScore rough(trees, total, units);
   Best best = Best::none();
 
-  for (int first = threadIdx.x / PANEL * RUN, end = RUNS * RUN;; first += RUNS * RUN, end += RUNS * RUN) {
+  // A wide feature has a power of two of bins, as a rule, so its runs leave out the missing code.
+  if (WIDE && threadIdx.x < PANEL) missings[threadIdx.x] = n_codes ? cells.keep(0, 0) : Sums{0, 0};
+  for (int first = WIDE + threadIdx.x / PANEL * RUN, end = WIDE + RUNS * RUN;; first += RUNS * RUN, end += RUNS * RUN) {
     Sums run[RUN];
     read_run(cells, 0, first, n_codes, true, run);
     if (!first) missings[threadIdx.x] = run[0], run[0] = {0, 0};
@@ -173,9 +175,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_plain_wide(Trees t
 }
 
 // Any number of planes, and any limits. carries Sums [blocks, n_planes, 8] is scratch.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_thresholds(
-    Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels, Sums* carries) {
-  const int RUN = 4;
+template <int RUN> __device__ __forceinline__ void search_thresholds(
+    const Trees& trees, const Scan& scan, const Level& level, const Level& above, const Lane* panels, int n_panels, Sums* carries) {
   int panel = blockIdx.x % n_panels, index = blockIdx.x / n_panels;
   Lane lane = panels[panel * PANEL + threadIdx.x % PANEL];
   Cells cells(trees, scan, level, above, index, lane);
@@ -225,4 +226,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_thresholds(
     }
   }
   make_offer(trees, scan, cells, panel, won.offer(best.score));
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_thresholds(
+    Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels, Sums* carries) {
+  search_thresholds<4>(trees, scan, level, above, panels, n_panels, carries);
+}
+
+// For min_child_samples, with one output and no limits on weights. Knowing that, the compiler drops the rest.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_counted(
+    Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels, Sums* carries) {
+  trees.n_planes = 2, trees.leaf_size = trees.is_plain = 1, trees.monotone = nullptr;
+  search_thresholds<8>(trees, scan, level, above, panels, n_panels, carries);
 }

@@ -115,4 +115,5 @@ def scan(
         kind = "_wide" if plan.has_wide_panels else "_alpha" if rules.reg_alpha else ""
         gpu.launch(f"scan.scan_plain{kind}", *shape, *args, *panels)
     else:
-        gpu.launch("scan.scan_thresholds", *shape, *args, *panels, plan.carries)
+        kernel = "scan_counted" if rules.is_plain else "scan_thresholds"
+        gpu.launch(f"scan.{kernel}", *shape, *args, *panels, plan.carries)
