@@ -5,6 +5,9 @@ import pytest
 
 from gpuboost.backends import CPU
 from gpuboost.backends.cuda import quantiles
+from gpuboost.data.cuts import find_cuts
+from gpuboost.data.schema import Schema
+from gpuboost.data.table import DenseTable
 
 
 def awkward_columns(n_rows, dtype):
@@ -35,5 +38,17 @@ def test_summaries_equal_their_twin(cuda, monkeypatch, dtype, is_weighted, n_row
         on_device = cuda.to_device(values), None if masses is None else cuda.to_device(masses)
         actual = cuda.to_host(cuda.summarise_columns(*on_device, n_bins))
     expected = CPU.summarise_columns(values, masses, n_bins)
+    padding = [(0, 0), (0, 0), (0, min(n_bins, n_rows) - expected.shape[2])]
+    expected = np.pad(expected, padding, constant_values=np.nan)
     np.testing.assert_array_equal(actual, expected, strict=True)
     assert not np.signbit(actual[:, 0][actual[:, 0] == 0]).any()
+
+
+def test_many_blocks_of_columns_are_fetched_at_once(emulated, cuda, monkeypatch):
+    x = np.random.default_rng(0).standard_normal((400, 30), np.float32)
+    monkeypatch.setattr(type(cuda), "batch_bytes", 16 * 4 * len(x))  # Four columns a block.
+    with cuda.activate():
+        table, waits = DenseTable(cuda.to_device(x)), emulated.waits
+        cuts = find_cuts(cuda, table, Schema(30), None, 8)
+        assert emulated.waits == waits + 1
+    assert cuts.same_as(find_cuts(CPU, DenseTable(x), Schema(30), None, 8))

@@ -118,9 +118,11 @@ def _summarise(
 
     # Workers must pool the same columns, whatever their devices.
     n_cells = min(collective.gather(backend.batch_bytes)) // _BYTES_A_CELL
-    for fetched in spans(len(features), n_cells // (_CELLS_A_BIN * n_bins)):
-        blocks = spans(fetched.stop - fetched.start, n_cells // max(n_sampled, 1))
-        parts = [summarise(features[fetched][block]) for block in blocks]
+    most_fetched = n_cells // (_CELLS_A_BIN * n_bins)
+    size = max(min(n_cells // max(n_sampled, 1), most_fetched), 1)
+    blocks = spans(len(features), size)
+    for fetched in spans(len(blocks), most_fetched // size if backend.queues_work else 1):
+        parts = [summarise(features[block]) for block in blocks[fetched]]
         summary = backend.to_host(backend.xp.concatenate(parts) if len(parts) > 1 else parts[0])
         is_new = summary == summary
         is_new[..., 1:] &= summary[..., 1:] != summary[..., :-1]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuboost.backends.entries import ranges
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.thresholds import ROW_MASS, midpoints, quantile_places
 
@@ -16,15 +17,15 @@ def summarise_columns(
 ) -> np.ndarray:
     """Return the distinct values and the thresholds of each column of contiguous floats (n, m).
 
-    The result is float64 (m, 2, min(n_bins, n)), padded with NaN. A column of more than `n_bins`
-    values lists none, and its thresholds are quantiles, which may repeat. `masses` is int64 (n), at
-    most 2^30; a row of mass 0 counts as missing.
+    The result is float64 (m, 2, width), padded with NaN; where work is queued, the width is
+    min(n_bins, n). A column of more than `n_bins` values lists none, and its thresholds are
+    quantiles, which may repeat. `masses` is int64 (n), at most 2^30; a row of mass 0 is missing.
     """
     ordered = np.array(values.T, order="C")
     if masses is None:
         ordered.sort(axis=1)
     else:
-        ordered[:, masses == 0] = np.nan
+        np.copyto(ordered, np.nan, where=masses == 0)
         order = ordered.argsort(axis=1)
         ordered = np.take_along_axis(ordered, order, axis=1)
     present = ordered == ordered  # NaN sorts last.
@@ -36,20 +37,17 @@ def summarise_columns(
     borders = np.append(0, counts.cumsum())
     is_crowded = counts > n_bins
 
-    summary = np.full((len(counts), 2, min(n_bins, len(values))), np.nan)
-    n_listed = np.where(is_crowded, 0, counts)
-    columns, slots = np.nonzero(np.arange(n_listed.max()) < n_listed[:, None])
-    places = borders[columns] + slots
-    summary[columns, 0, slots] = distinct[places]
-    has_next = slots + 1 < counts[columns]
-    places = places[has_next]
-    if len(places):
-        between = midpoints(distinct[places], distinct[places + 1])
-        summary[columns[has_next], 1, slots[has_next]] = between
-    if is_crowded.any():
+    width = min(n_bins, counts.max())
+    summary = np.full((len(counts), 2, width), np.nan)
+    few, starts = np.flatnonzero(~is_crowded), 2 * width * np.arange(len(counts))
+    summary.put(ranges(starts[few], counts[few]), distinct.take(ranges(borders[few], counts[few])))
+    n_cuts = np.maximum(np.minimum(counts, n_bins) - 1, 0)
+    places = ranges(borders[:-1], n_cuts)  # The values to cut after.
+    if len(few) < len(counts):
         running = np.cumsum(present if masses is None else present * masses[order])
         mass = running[lasts] * (ROW_MASS if masses is None else 1)
         mass[1:] = mass[1:] - mass[:-1]
-        places = quantile_places(cpu, mass, borders, is_crowded, n_bins)
-        summary[is_crowded, 1, :-1] = midpoints(distinct[places], distinct[places + 1])
+        quantiles = quantile_places(cpu, mass, borders, is_crowded, n_bins)
+        places[is_crowded.repeat(n_cuts)] = quantiles.reshape(-1)
+    summary.put(ranges(starts + width, n_cuts), midpoints(distinct[places], distinct[places + 1]))
     return summary
