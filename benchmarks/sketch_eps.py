@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import gpuboost as gb
-from gpuboost.files import replacing
+from gpuboost.util.files import replacing
 
 EPSILONS = (0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.004)
 PARAMS = {"max_depth": 6, "learning_rate": 0.1, "verbosity": 0}

@@ -24,12 +24,12 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.data.reading import read_like
 from gpuboost.data.schema import Categories
 from gpuboost.explain.importance import get_score
-from gpuboost.files import FilePath, naming_errors, write_atomically
 from gpuboost.metrics import make_metric
 from gpuboost.model import dump, tables
 from gpuboost.objectives import objective_class
 from gpuboost.output import output_home
 from gpuboost.params import Given, Params, read_params
+from gpuboost.util.files import FilePath, naming_errors, write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +60,7 @@ class Booster(BoosterState):
         cache: Sequence[DMatrix] | None = None,
         model_file: Booster | ModelSource | None = None,
     ) -> None:
-        super().__init__(as_matrix(cache[0], "cache[0]").schema if cache else None)
+        super().__init__(as_matrix(cache[0], "cache[0]")._schema if cache else None)
         if isinstance(model_file, Booster):
             self._copy_from(model_file)
         elif model_file is not None:
@@ -69,9 +69,9 @@ class Booster(BoosterState):
 
     def __repr__(self) -> str:
         size = "not trained"
-        if self.is_trained:
+        if self._is_trained:
             size = f"{self.num_boosted_rounds()} rounds, {self.num_features()} features"
-        return f"<{type(self).__name__}: {self.params.booster}, {self.params.objective}, {size}>"
+        return f"<{type(self).__name__}: {self._params.booster}, {self._params.objective}, {size}>"
 
     # Parameters and attributes.
 
@@ -88,10 +88,10 @@ class Booster(BoosterState):
         from gpuboost.model.file.config import write_config
 
         with self._lock:
-            device = self.params.device
+            device = self._params.device
             if device.startswith("auto"):  # XGBoost lacks that word.
                 device = self._trained_on or "cpu"
-            model = self.model if self.is_trained else None
+            model = self._model if self._is_trained else None
             return write_config(self._inherited | self._given, model, device)
 
     def load_config(self, config: str) -> None:
@@ -146,11 +146,11 @@ class Booster(BoosterState):
         with self._lock:
             if self._trainer is not None:
                 return self._trainer.n_rounds
-            return self._model.n_rounds if self._model else 0
+            return self._stored_model.n_rounds if self._stored_model else 0
 
     def num_features(self) -> int:
         """Return the number of columns that the model takes."""
-        return (self._schema or self.model.schema).n_features
+        return (self._schema or self._model.schema).n_features
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -172,7 +172,7 @@ class Booster(BoosterState):
 
     def _edit_schema(self, **changes: Any) -> None:
         with self._lock:
-            self.model = replace(self.model, schema=replace(self.model.schema, **changes))
+            self._model = replace(self._model, schema=replace(self._model.schema, **changes))
 
     def copy(self) -> Booster:
         """Return an independent booster with the same model, parameters and attributes."""
@@ -191,7 +191,7 @@ class Booster(BoosterState):
         if isinstance(rounds, slice) and (rounds.stop or 0) > count:
             raise IndexError(f"The slice ends at round {rounds.stop}, but the model has {count}.")
         chosen = range(count)[rounds]
-        part.model = part.model.take_rounds(
+        part._model = part._model.take_rounds(
             chosen if isinstance(chosen, range) else range(chosen, chosen + 1)
         )
         part.set_attr(best_iteration=None, best_score=None)
@@ -208,7 +208,7 @@ class Booster(BoosterState):
         from gpuboost.model.file import encode_model
 
         with self._lock:
-            model = replace(self.model)
+            model = replace(self._model)
             attributes = self.attributes()
         content = encode_model(model, attributes, raw_format)
         if warns:
@@ -249,7 +249,7 @@ class Booster(BoosterState):
             self._given = {name: self._given[name] for name in self._given.keys() - decided}
             self._attributes = attributes
             self._trained_on = None
-            self.model = model
+            self._model = model
 
     def __getstate__(self) -> dict[str, Any]:
         """The model travels in its file format, which later releases can read."""
@@ -257,7 +257,7 @@ class Booster(BoosterState):
             values = dict(self._given)
             if values.get("device") != "cpu":  # The next machine may have other GPUs, or none.
                 values.pop("device", None)
-            if self.is_trained:
+            if self._is_trained:
                 return {"params": values, "model": self._encode("ubj", warns=False)}
             return {"params": values, "model": None, "attributes": self.attributes()}
 
@@ -331,10 +331,10 @@ class Booster(BoosterState):
         `metrics` defaults to the `eval_metric` parameter, or else to the objective's own metric.
         """
         names = [metrics] if isinstance(metrics, str) else metrics
-        chosen = None if names is None else [make_metric(name, self.objective) for name in names]
+        chosen = None if names is None else [make_metric(name, self._objective) for name in names]
         return self._score(as_matrix(data, "data"), "data", chosen, iteration_range, False)
 
-    def eval_scores(
+    def _eval_scores(
         self,
         evals: Sequence[tuple[DMatrix, str]],
         feval: CustomMetric | None = None,
@@ -363,7 +363,7 @@ class Booster(BoosterState):
         `iteration` only labels the line. `feval(predictions, matrix)` adds its (name, score), and
         gets margins if `output_margin`.
         """
-        scores = self.eval_scores(evals, feval, output_margin)
+        scores = self._eval_scores(evals, feval, output_margin)
         return f"[{iteration}]" + "".join(f"\t{data}-{name}:{x:.17g}" for data, name, x in scores)
 
     def eval(self, data: DMatrix, name: str = "eval", iteration: int = 0) -> str:
@@ -419,15 +419,15 @@ class Booster(BoosterState):
             raise ValueError(
                 "Choose one of output_margin, pred_leaf, pred_contribs and pred_interactions."
             )
-        home = output_home(data.table.home)
-        drops = training and drops_trees(self.params)
+        home = output_home(data._table.home)
+        drops = training and drops_trees(self._params)
         if self._is_fitting and not (pred_leaf or pred_contribs or pred_interactions or drops):
             with self._margin_of(data, iteration_range, validate_features) as found:
                 return as_predictions(*found, home, output_margin, strict_shape)
         model, objective = self._predicting(data, iteration_range)
         params = objective.params
         table = match(model, data, validate_features)
-        base_margin = data.info.base_margin
+        base_margin = data._info.base_margin
         if drops:
             dropped = choose_dropped(params, model.n_rounds, model.forest.tree_weights)
             model = replace(model, forest=model.forest.take_trees(np.flatnonzero(~dropped)))
@@ -509,7 +509,7 @@ class Booster(BoosterState):
 
     def get_categories(self, export_to_arrow: bool = False) -> Categories:
         """Return the values behind the category codes. `to_arrow` works whatever the argument."""
-        return Categories(self.model.schema)
+        return Categories(self._model.schema)
 
     def get_score(self, fmap: FilePath = "", importance_type: str = "weight") -> dict[str, Any]:
         """Return the importance of each feature in use, by name.

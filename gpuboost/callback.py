@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.files import write_atomically
 from gpuboost.metrics import is_maximized
-from gpuboost.progress import describe_scores, print_line
+from gpuboost.util.files import write_atomically
+from gpuboost.util.progress import describe_scores, print_line
 
 # By data set and metric: each round's score, or in cross-validation its (mean, deviation).
 EvalsLog = dict[str, dict[str, list[Any]]]
@@ -96,7 +96,7 @@ class CallbackContainer:
         """Score the (matrix, name) pairs of `evals`, and return whether a callback asks to stop."""
         fits = [(f.bst, f.watchlist) for f in model.cvfolds] if self.is_cv else [(model, evals)]
         results = [
-            fit.eval_scores(sets or (), self.metric, self.output_margin) for fit, sets in fits
+            fit._eval_scores(sets or (), self.metric, self.output_margin) for fit, sets in fits
         ]
         for entries in zip(*results, strict=True):
             data_name, metric_name, score = entries[0]
@@ -116,7 +116,7 @@ class CallbackContainer:
 
 def _first_round(model: Any) -> int:
     """Return the index of the round that training starts with. Revising starts over."""
-    params = getattr(model, "params", None)  # Folds have none.
+    params = getattr(model, "_params", None)  # Folds have none.
     return 0 if getattr(params, "process_type", None) == "update" else model.num_boosted_rounds()
 
 
@@ -197,7 +197,7 @@ class EarlyStopping(TrainingCallback):
         maximize = guess_direction(metric_name) if self.maximize is None else self.maximize
         if self._best is None or (score - self._best[1]) * (1 if maximize else -1) > self.min_delta:
             self._best = epoch, score
-            if self.save_best and model.rewrites_rounds:
+            if self.save_best and model._rewrites_rounds:
                 self._best_model = model.copy()
         return epoch - self._best[0] >= self.rounds
 

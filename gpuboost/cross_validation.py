@@ -50,21 +50,21 @@ class CVResult(_Parts):
         return self.models[-1] if self.is_forward else average(self.models)
 
     def _margin(self, X: Any, base_margin: Any) -> Array:
-        data = matrix_for(self.booster.model.schema, X, base_margin=base_margin)
+        data = matrix_for(self.booster._model.schema, X, base_margin=base_margin)
         return self.booster.predict(data, output_margin=True)
 
     def predict(self, X: Any, base_margin: Any = None) -> Array:
         """Predict new rows with `booster`. A frame's classes come back as its labels."""
         booster = self.booster
-        if (classes := booster.model.classes) is not None:
-            return decode_labels(booster.objective.decide(self._margin(X, base_margin)), classes)
-        return booster.predict(matrix_for(booster.model.schema, X, base_margin=base_margin))
+        if (classes := booster._model.classes) is not None:
+            return decode_labels(booster._objective.decide(self._margin(X, base_margin)), classes)
+        return booster.predict(matrix_for(booster._model.schema, X, base_margin=base_margin))
 
     def predict_proba(self, X: Any, base_margin: Any = None) -> Array:
         """Return a column of probabilities for each class, in sorted order."""
-        if self.booster.objective.task not in ("binary", "multiclass"):
-            raise ValueError(f"Objective {self.booster.params.objective} has no classes.")
-        return self.booster.objective.probabilities(self._margin(X, base_margin))
+        if self.booster._objective.task not in ("binary", "multiclass"):
+            raise ValueError(f"Objective {self.booster._params.objective} has no classes.")
+        return self.booster._objective.probabilities(self._margin(X, base_margin))
 
     def plot(self, metric: str | None = None, ax: Any = None) -> Any:
         """Draw a metric by round, with its spread over the folds. Return matplotlib axes."""
@@ -74,7 +74,7 @@ class CVResult(_Parts):
 def average(boosters: Sequence[Booster]) -> Booster:
     """Return one ordinary model whose margin is the mean of the boosters' margins."""
     mean = boosters[0].copy()
-    mean.model = average_models([booster.model for booster in boosters])
+    mean._model = average_models([booster._model for booster in boosters])
     mean.set_attr(best_iteration=None, best_score=None)
     return mean
 
@@ -88,7 +88,7 @@ def train_folds(plan: FitPlan, model: Folds, **options: bool) -> tuple[Folds, Ev
     """`run_folds`, after which the models know the plan's classes."""
     model, log = run_folds(plan, model, **options)
     for fold in model.folds if plan.classes is not None else ():
-        fold.bst.model.classes = plan.classes
+        fold.bst._model.classes = plan.classes
     return model, log
 
 
@@ -218,7 +218,7 @@ def cv(
         plan, dtrain = _read_frame(plan, dtrain, label, info)
     elif any(given is not None for given in (label, weight, base_margin, qid)):
         raise ValueError("A DMatrix has its own label, weight, base_margin and qid.")
-    dtrain = dtrain.for_training()
+    dtrain = dtrain._for_training()
     splits = plan.folds(
         dtrain, nfold if folds is None else folds, stratify=stratified, shuffle=shuffle, seed=seed
     )
@@ -236,7 +236,7 @@ def cv(
         history = pandas.DataFrame(history)
     if not full_output:
         return history
-    predictions = to_output(out_of_fold(model.folds), dtrain.table.home)
+    predictions = to_output(out_of_fold(model.folds), dtrain._table.home)
     result = CVResult(history, predictions, [fold.bst for fold in model.folds])
     result.is_forward = looks_forward(splits)
     return result

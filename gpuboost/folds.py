@@ -69,8 +69,8 @@ class Folds:
         return self.folds
 
     @property
-    def rewrites_rounds(self) -> bool:
-        return self.folds[0].bst.rewrites_rounds
+    def _rewrites_rounds(self) -> bool:
+        return self.folds[0].bst._rewrites_rounds
 
     @property
     def best_iteration(self) -> int:
@@ -147,11 +147,11 @@ class _Together:
         self.model, self.sides, self.custom = model, sides, custom
         self.lead = model.folds[0].bst
         self.data = data = model.folds[0].data
-        self.infos = [_weighing_only(data.info, fold.split[0]) for fold in model.folds]
+        self.infos = [_weighing_only(data._info, fold.split[0]) for fold in model.folds]
         self.trainer = self._start([])
         self.backend = self.trainer.backend
         self.tests = [
-            Targets(self.backend, data.collective, _weighing_only(data.info, fold.split[1]))
+            Targets(self.backend, data._collective, _weighing_only(data._info, fold.split[1]))
             for fold in model.folds
         ]
         self.board: Scoreboard | None = None
@@ -159,9 +159,9 @@ class _Together:
         model.flush = self._flush
 
     def _start(self, models: list[Any]) -> Trainer:
-        trainer = Trainer(self.lead.params, self.data, models, folds=self.infos)
+        trainer = Trainer(self.lead._params, self.data, models, folds=self.infos)
         for fold, model in zip(self.model.folds, trainer.models, strict=True):
-            fold.bst.model = model
+            fold.bst._model = model
         return trainer
 
     def _flush(self) -> None:
@@ -169,7 +169,7 @@ class _Together:
             self.trainer.flush()
 
     def run(self, n_rounds: int) -> list[Scores]:
-        params = self.lead.params
+        params = self.lead._params
         if not self.trainer.serves(self.data, params):  # A callback changed the parameters.
             self._flush()
             self.trainer, self.board = self._start(self.trainer.models), None
@@ -195,13 +195,15 @@ class _Together:
         backend, trainer, by_fold = self.backend, self.trainer, []
         for fold, margin in zip(self.model.folds, trainer.margins(trainer.train), strict=True):
             rows = backend.to_device(fold.split[side == "test"])
-            own = trainer.objective.transform(backend, backend.xp.ascontiguousarray(margin[:, rows]))
+            own = trainer.objective.transform(
+                backend, backend.xp.ascontiguousarray(margin[:, rows])
+            )
             by_fold.append(call_metric(custom, backend, own, fold.side(side)))
         return _summarise(by_fold)
 
     def take_back(self, n_rounds: int) -> None:
         for fold in self.model.cvfolds:
-            fold.bst.drop_last_rounds(n_rounds)
+            fold.bst._drop_last_rounds(n_rounds)
 
     def close(self) -> None:
         self.model.flush = lambda: None
@@ -244,11 +246,11 @@ class _Apart:
 
 def _can_grow_together(booster: Booster, data: DMatrix) -> bool:
     return (
-        weight_removes_rows(booster.params)
-        and not booster.rewrites_rounds
-        and data.info.query_offsets is None
-        and data.suits_bins
-        and all(metric.is_pointwise for metric in make_metrics(booster.objective))
+        weight_removes_rows(booster._params)
+        and not booster._rewrites_rounds
+        and data._info.query_offsets is None
+        and data._suits_bins
+        and all(metric.is_pointwise for metric in make_metrics(booster._objective))
     )
 
 
@@ -269,7 +271,7 @@ def run_folds(
     )
     first, sides = model.folds[0], ("train", "test") if scores_training else ("test",)
     log: EvalsLog = {}
-    with config_context(verbosity=first.bst.params.verbosity):
+    with config_context(verbosity=first.bst._params.verbosity):
         rounds: _Together | _Apart
         if may_share and plan.objective is None and _can_grow_together(first.bst, first.data):
             rounds = _Together(model, sides, plan.metric)

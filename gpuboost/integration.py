@@ -93,7 +93,7 @@ class MLflowCallback(TrainingCallback):
             self._run_id = self.run_id or (active and active.info.run_id)
             if not self._run_id:
                 raise ValueError("Train inside `with mlflow.start_run():`, or pass run_id.")
-            params = (model.cvfolds[0].bst if hasattr(model, "cvfolds") else model).params
+            params = (model.cvfolds[0].bst if hasattr(model, "cvfolds") else model)._params
             given = [Param(self.prefix + n, str(getattr(params, n))) for n in sorted(params.given)]
             mlflow.MlflowClient().log_batch(self._run_id, params=given)
         return model

@@ -38,8 +38,8 @@ _SPREAD_PLAN = FitPlan(
 
 
 def suits_intervals(booster: Booster, data: DMatrix) -> bool:
-    label = data.info.label
-    return booster.objective.task == "regression" and label is not None and label.shape[1] == 1
+    label = data._info.label
+    return booster._objective.task == "regression" and label is not None and label.shape[1] == 1
 
 
 def _sample(count: int, most: int) -> np.ndarray:
@@ -77,13 +77,13 @@ def _factor(root: np.ndarray) -> np.ndarray:
 
 
 def _runtime(booster: Booster) -> dict[str, object]:
-    return {"device": booster.params.device, "nthread": booster.params.nthread}
+    return {"device": booster._params.device, "nthread": booster._params.nthread}
 
 
 def _fit_spread(booster: Booster, data: DMatrix, ratios: np.ndarray) -> tuple[Booster, np.ndarray]:
     """Return a model of the errors' size from the features, and its out-of-fold factors."""
-    info = RowInfo(*data.table.shape).updated(label=np.sqrt(ratios))
-    data = DMatrix.assemble(data.table, data.schema, info).like(booster.model.schema)
+    info = RowInfo(*data._table.shape).updated(label=np.sqrt(ratios))
+    data = DMatrix._assemble(data._table, data._schema, info)._like(booster._model.schema)
     params = _SPREAD_PLAN.params | _runtime(booster)
     model = make_models(params, data, make_folds(data, _SPREAD_FOLDS, 0))
     folds = run_folds(_SPREAD_PLAN, model, scores_training=False)[0].folds
@@ -93,29 +93,29 @@ def _fit_spread(booster: Booster, data: DMatrix, ratios: np.ndarray) -> tuple[Bo
 def calibrate(booster: Booster, data: DMatrix, predictions: Array) -> None:
     """Store what intervals need in the model. Rows of weight 0 or no prediction add nothing."""
     low, middle, high = _bounds(predictions)
-    weight = data.info.row_weight
+    weight = data._info.row_weight
     rows = np.flatnonzero(np.isfinite(middle) & (weight is None or CPU.to_host(weight) > 0))
     if not len(rows := rows[_sample(len(rows), _MOST_ROWS)]):
         return
-    label = CPU.to_host(data.info.label)[rows, 0].astype(np.float64)
+    label = CPU.to_host(data._info.label)[rows, 0].astype(np.float64)
     low, middle, high = low[rows], middle[rows], high[rows]
     errors = np.abs(label - middle)
     knots, sizes = _error_curve(middle, errors)
     scale, stored = np.interp(middle, knots, sizes), {"knots": knots, "sizes": sizes}
     if len(rows) >= _SPREAD_ROWS:
         spread, factors = _fit_spread(booster, data.slice(rows, allow_groups=True), errors / scale)
-        stored["spread"] = np.frombuffer(encode_model(spread.model, {}, "ubj"), np.uint8)
+        stored["spread"] = np.frombuffer(encode_model(spread._model, {}, "ubj"), np.uint8)
         scale = scale * factors
     scores = np.sort(np.maximum(low - label, label - high) / scale)
     ranks = np.unique(np.linspace(1, len(scores), _KEPT_SCORES).round())
     stored |= {"ranks": ranks, "scores": scores[ranks.astype(np.intp) - 1]}
     stored["least_label"] = np.array([0.0] if label.min() >= 0 else [])
-    booster.model = replace(booster.model, calibration=stored)
+    booster._model = replace(booster._model, calibration=stored)
 
 
 def check_coverage(booster: Booster, coverage: float) -> float:
     """Return the score that `coverage` of new rows stay under, or raise if it cannot be known."""
-    stored = booster.model.calibration
+    stored = booster._model.calibration
     if not stored:
         raise ValueError(
             "This model has nothing to calibrate intervals on. That needs a regression on one "
@@ -136,14 +136,14 @@ def check_coverage(booster: Booster, coverage: float) -> float:
 
 def predict_interval(booster: Booster, data: DMatrix, predictions: Array, coverage: float) -> Array:
     """Return (n_rows, 2) around the model's predictions for `data`."""
-    score, stored = check_coverage(booster, coverage), booster.model.calibration
+    score, stored = check_coverage(booster, coverage), booster._model.calibration
     low, middle, high = _bounds(predictions)
     reach = score * np.interp(middle, stored["knots"], stored["sizes"])
     if "spread" in stored:
         spread = Booster(_runtime(booster), model_file=stored["spread"].tobytes())
-        features = DMatrix.assemble(data.table, data.schema, RowInfo(*data.table.shape))
+        features = DMatrix._assemble(data._table, data._schema, RowInfo(*data._table.shape))
         reach *= _factor(CPU.to_host(spread.predict(features)))
     bounds = np.stack([np.minimum(low - reach, middle), np.maximum(high + reach, middle)], axis=1)
     # Labels that were never negative are taken to stay so.
     bounds = np.maximum(bounds, stored["least_label"].max(initial=-np.inf))
-    return to_output(bounds, data.table.home)
+    return to_output(bounds, data._table.home)

@@ -10,9 +10,9 @@ from gpuboost.backends import CPU
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.protocol import Backend
 from gpuboost.config import inform
-from gpuboost.data.binned import PAGE_ROWS, is_lean
+from gpuboost.data.binning.binned import PAGE_ROWS, is_lean
+from gpuboost.data.binning.paging import PAGE_BYTES, Paging
 from gpuboost.data.matrix import DMatrix
-from gpuboost.data.paging import PAGE_BYTES, Paging
 from gpuboost.growth.histogram import ROWS_AT_ONCE
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Given, Params, read_params, resolve_params
@@ -52,10 +52,10 @@ def _estimate(backend: Any, params: Params, shape: _Shape) -> Estimate:
     footprint, n_rows = backend.footprint, shape.n_rows
     n_margins = shape.n_outputs * shape.n_models
     leaf_size = shape.n_outputs if params.multi_strategy == "multi_output_tree" else 1
-    n_planes = leaf_size + (params.min_child_samples > 1)
-    node_bytes = n_planes * int(shape.n_codes.sum()) * _CELL_BYTES
+    n_channels = leaf_size + (params.min_child_samples > 1)
+    node_bytes = n_channels * int(shape.n_codes.sum()) * _CELL_BYTES
     n_trees = n_margins // leaf_size * params.num_parallel_tree
-    most = ROWS_AT_ONCE // max(n_rows * n_planes, 1), backend.histogram_budget // node_bytes // 32
+    most = ROWS_AT_ONCE // max(n_rows * n_channels, 1), backend.histogram_budget // node_bytes // 32
     sizes = range(1, min(*most, n_trees, 1024) + 1)
     at_once = max((size for size in sizes if n_trees % size == 0), default=1)
     width = min(2 ** (min(params.max_depth or 32, 32) - 1), 2 * (params.max_leaves or n_rows))
@@ -63,9 +63,11 @@ def _estimate(backend: Any, params: Params, shape: _Shape) -> Estimate:
 
     # Labels and margins, and one more array of a margin's size while a sum over rows is taken.
     watched = 8 * (shape.n_labels * shape.n_models + n_margins + shape.n_outputs)
-    growing = 8 * n_margins + at_once * (footprint.row_in_tree + footprint.row_in_plane * n_planes)
-    if params.subsample < 1 or (at_once * n_planes, n_trees) != (n_margins, at_once):
-        growing += 8 * at_once * n_planes
+    growing = 8 * n_margins + at_once * (
+        footprint.row_in_tree + footprint.row_in_channel * n_channels
+    )
+    if params.subsample < 1 or (at_once * n_channels, n_trees) != (n_margins, at_once):
+        growing += 8 * at_once * n_channels
     all_rows = [n_rows, *shape.eval_rows]
     batch = min(backend.batch_bytes, 8 * max(all_rows) * len(shape.n_codes))
     return Estimate(
@@ -99,9 +101,9 @@ def estimate_fit(
     return _estimate(CPU if known.device == "cpu" else CudaBackend, known, shape)
 
 
-def _within(estimate: Estimate, room: int) -> Estimate:
+def _within(estimate: Estimate, available: int) -> Estimate:
     """A limit too low for the usual batches is read as one on what a fit holds between them."""
-    return replace(estimate, reading=min(estimate.reading, room // 4))
+    return replace(estimate, reading=min(estimate.reading, available // 4))
 
 
 def _free_bytes(backend: Backend, estimate: Estimate, held: int = 0) -> int:
@@ -112,7 +114,7 @@ def _free_bytes(backend: Backend, estimate: Estimate, held: int = 0) -> int:
 
 
 def _count_labels(data: DMatrix) -> int:
-    info = data.info
+    info = data._info
     columns = info.row_weight, info.label_lower_bound, info.label_upper_bound
     return sum(each is not None for each in columns) + (
         0 if info.label is None else info.label.shape[1]
@@ -125,10 +127,12 @@ def plan_bins(
     """Return how to page a matrix that is binned before its fit is known, or None if it fits."""
     shape = _Shape(n_codes, data.num_row(), (), _count_labels(data), 1)
     estimate = _estimate(backend, replace(params, max_depth=1), shape)
-    room = min(int(_free_bytes(backend, estimate) * _USABLE_SHARE), params.memory_limit or 2**63)
-    if _within(estimate, room).total <= room:
+    available = min(
+        int(_free_bytes(backend, estimate) * _USABLE_SHARE), params.memory_limit or 2**63
+    )
+    if _within(estimate, available).total <= available:
         return None
-    return Paging(page_bytes=min(PAGE_BYTES, max(room // 16, estimate.bins // _MOST_PAGES)))
+    return Paging(page_bytes=min(PAGE_BYTES, max(available // 16, estimate.bins // _MOST_PAGES)))
 
 
 def plan_fit(
@@ -144,23 +148,23 @@ def plan_fit(
 
     What the matrices and the models' `members` already have on the device counts as free.
     """
-    others = [each for each in evals if isinstance(each, DMatrix) and each.info is not data.info]
+    others = [each for each in evals if isinstance(each, DMatrix) and each._info is not data._info]
     n_codes, eval_rows = _most_codes(data.num_col(), params), [each.num_row() for each in others]
     shape = _Shape(n_codes, data.num_row(), eval_rows, _count_labels(data), n_outputs, n_models)
     estimate = _estimate(backend, params, shape)
-    held = sum(each.binned_bytes(backend) for each in (data, *others))
+    held = sum(each._binned_bytes(backend) for each in (data, *others))
     cached = [vars(each).get(name) for each in members for name in ("label", "weight")]
     held += sum(array.nbytes for array in cached if array is not None)
     free = _free_bytes(backend, estimate, held)
-    room = min(int(free * _USABLE_SHARE), params.memory_limit or 2**63)
-    is_limited = room == params.memory_limit
-    has_bins = params.booster != "gblinear" and params.tree_method == "hist" and data.suits_bins
+    available = min(int(free * _USABLE_SHARE), params.memory_limit or 2**63)
+    is_limited = available == params.memory_limit
+    has_bins = params.booster != "gblinear" and params.tree_method == "hist" and data._suits_bins
     if not has_bins:  # Other methods count their own copies of the values, and cannot page them.
         estimate = Estimate(estimate.rows, 0, 0)
-    elif estimate.rows < room:  # Otherwise the fit is refused without reading the data.
-        n_codes = data.cuts(backend, params).n_codes
+    elif estimate.rows < available:  # Otherwise the fit is refused without reading the data.
+        n_codes = data._cuts(backend, params).n_codes
         estimate = _estimate(backend, params, replace(shape, n_codes=n_codes))
-    if _within(estimate, room).total <= room:
+    if _within(estimate, available).total <= available:
         return params
 
     # A page is there twice, for the copy that runs ahead, and has its list of rows.
@@ -171,13 +175,13 @@ def plan_fit(
     least = estimate.rows + estimate.tables + int(page_cost * least_page) + 1
     needed = least + max(estimate.histograms, min(estimate.reading, least // 3 + 1))
     # Deep trees seldom have every node, so a device's own memory is given the benefit of the doubt.
-    if (needed if is_limited else least) > room:
+    if (needed if is_limited else least) > available:
         raise MemoryError(_describe_shortage(backend, params, estimate, needed, free, is_limited))
-    spare = room - _within(replace(estimate, bins=0, lists=0), room).total
+    spare = available - _within(replace(estimate, bins=0, lists=0), available).total
     page_bytes = min(max(int(spare / (4 * page_cost)), least_page), PAGE_BYTES)
     share = min(max((spare - page_cost * page_bytes) / max(bins, 1), 0), 1)
     inform(
-        f"the fit would take {estimate.total:,} bytes, and has {room:,} on {backend.name}, "
+        f"the fit would take {estimate.total:,} bytes, and has {available:,} on {backend.name}, "
         f"so {1 - share:.0%} of its bins are paged"
     )
     return replace(params, paging=Paging(share, page_bytes))

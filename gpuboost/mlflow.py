@@ -35,7 +35,7 @@ def _estimator(file: str | Path, device: str) -> XGBModel:
     booster = Booster(model_file=file)
     kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
     if kind is None:
-        has_classes = booster.model.classes is not None
+        has_classes = booster._model.classes is not None
         kind = "classifier" if has_classes else "regressor"
     estimator = _ESTIMATORS[kind](device=device)
     estimator.load_model(file)

@@ -82,7 +82,7 @@ class _RecordClasses(TrainingCallback):
         self.classes = classes
 
     def before_training(self, model: Any) -> Any:
-        model.model.classes = self.classes
+        model._model.classes = self.classes
         return model
 
 
@@ -111,7 +111,7 @@ class FitPlan:
     def resolved(self) -> Params:
         """The parameters in force: the given ones, then those of `start`, then the defaults."""
         return complete_params(
-            ({} if self.start is None else self.start.model.params) | self.params
+            ({} if self.start is None else self.start._model.params) | self.params
         )
 
     # Classes.
@@ -141,9 +141,9 @@ class FitPlan:
         """Add the classes that this data lacks, but that the model or `num_class` calls for."""
         wanted, source = self.params.get("num_class", 0), "num_class is"
         if self.start is not None:
-            if self.start.model.classes is not None:
-                return self.start.model.classes
-            wanted, source = len(classes_of(self.start.model)), "xgb_model has"
+            if self.start._model.classes is not None:
+                return self.start._model.classes
+            wanted, source = len(classes_of(self.start._model)), "xgb_model has"
         count = max(wanted, 2)
         if len(found) < count and _are_indices(found, count):
             return np.arange(count).astype(found.dtype)
@@ -156,9 +156,9 @@ class FitPlan:
         return found
 
     def _class_factors(self, data: DMatrix) -> np.ndarray:
-        assert self.classes is not None and data.info.label is not None
+        assert self.classes is not None and data._info.label is not None
         given, labels = self.class_weight, self.classes.tolist()
-        if data.info.label.shape[1] > 1:
+        if data._info.label.shape[1] > 1:
             raise ValueError("class_weight needs one label a row; use sample_weight.")
         if isinstance(given, Mapping):
             for label in given.keys() - set(labels):
@@ -169,9 +169,9 @@ class FitPlan:
             return factors
         if not isinstance(given, str) or given != "balanced":
             raise ValueError(f"class_weight must be 'balanced' or a dict by class, not {given!r}.")
-        weight = None if data.info.weight is None else CPU.to_host(data.info.weight)
-        own = np.bincount(CPU.to_host(data.info.label)[:, 0].astype(np.intp), weight, len(labels))
-        totals = np.sum(data.collective.gather(own), axis=0)
+        weight = None if data._info.weight is None else CPU.to_host(data._info.weight)
+        own = np.bincount(CPU.to_host(data._info.label)[:, 0].astype(np.intp), weight, len(labels))
+        totals = np.sum(data._collective.gather(own), axis=0)
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, totals.max())
 
     def weigh(self, matrices: Sequence[DMatrix]) -> list[DMatrix]:
@@ -192,7 +192,7 @@ class FitPlan:
         """Read one data set. The features are not copied."""
         table, schema = self.reader.read({"data": rows.X})
         info = RowInfo(*table.shape).updated(label=self.encode(rows.y, rows.name), **rows.info)
-        return DMatrix.assemble(table, schema, info)
+        return DMatrix._assemble(table, schema, info)
 
     # Validation.
 
@@ -216,7 +216,10 @@ class FitPlan:
         """Return the matrix to train on, and the rows held out of it."""
         if self.validation_fraction is None:
             return data, None
-        params, is_plain = self.resolved, self.objective is None and data.info.query_offsets is None
+        params, is_plain = (
+            self.resolved,
+            self.objective is None and data._info.query_offsets is None,
+        )
         return hold_out(
             data,
             self.validation_fraction,
@@ -237,7 +240,7 @@ class FitPlan:
     ) -> list[Split]:
         """`folds` is a count, a splitter or a list. Classes are stratified unless told not to."""
         if stratify is None:
-            stratify = self.classes is not None and data.info.query_offsets is None
+            stratify = self.classes is not None and data._info.query_offsets is None
         seed = self.params.get("seed", 0) if seed is None else seed
         return make_folds(data, folds, seed, self.keys, stratify=stratify, shuffle=shuffle)
 
@@ -277,17 +280,19 @@ def _repeats(data: DMatrix, dtrain: DMatrix) -> bool:
     """Whether an evaluation set is the training data, or by its labels a copy of it."""
     if data is dtrain or data.num_row() != dtrain.num_row():
         return data is dtrain
-    first, second = data.info.label, dtrain.info.label
+    first, second = data._info.label, dtrain._info.label
     if first is None or second is None:
         return True
     return np.array_equal(CPU.to_host(first), CPU.to_host(second))
 
 
 def _with_factors(data: DMatrix, factors: np.ndarray) -> DMatrix:
-    info, home = data.info, home_of(data.info.label)
+    info, home = data._info, home_of(data._info.label)
     assert info.label is not None
     with home.activate():
         weight = home.to_device(factors)[info.label[:, 0].astype(np.intp)]
         if info.weight is not None:
             weight *= home.to_device(info.weight)
-    return DMatrix.assemble(data.table, data.schema, replace(info, weight=weight), data.collective)
+    return DMatrix._assemble(
+        data._table, data._schema, replace(info, weight=weight), data._collective
+    )

@@ -95,7 +95,7 @@ def to_graphviz(
     The colours are those of the edges, and the two dicts hold Graphviz's attributes for the nodes.
     Other keywords become attributes of the graph.
     """
-    model, tree = as_booster(booster).model, _tree_index(tree_idx, num_trees)
+    model, tree = as_booster(booster)._model, _tree_index(tree_idx, num_trees)
     kwargs |= _styles(yes_color, no_color, condition_node_params, leaf_node_params)
     dot = tree_to_dot(model, tree, fmap, with_stats, rankdir=rankdir, **kwargs)
     return load("graphviz").Source(dot)
@@ -121,6 +121,6 @@ def plot_tree(
 
     The other arguments are `to_graphviz`'s, but Graphviz is not needed.
     """
-    nodes, schema = pick_tree(as_booster(booster).model, _tree_index(tree_idx, num_trees), fmap)
+    nodes, schema = pick_tree(as_booster(booster)._model, _tree_index(tree_idx, num_trees), fmap)
     kwargs |= _styles(yes_color, no_color, condition_node_params, leaf_node_params)
     return draw_tree(nodes, schema, ax, rankdir or "TB", with_stats, max_depth, **kwargs)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from gpuboost.booster import Booster
 from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.evaluation import CustomMetric, Scoreboard, Scores, make_scorers
-from gpuboost.boosting.learner import Watched
+from gpuboost.boosting.learner import EvalState
 from gpuboost.boosting.loop import first_lookahead, run_rounds, standard_callbacks
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.callback import EvalsLog, TrainingCallback
@@ -49,11 +49,11 @@ class _Rounds:
         scores = []
         for _ in range(n_rounds):
             self.booster.update(self.dtrain, 0, self.objective)
-            scores.append(self.booster.eval_scores(self.evals, self.metric, bool(self.objective)))
+            scores.append(self.booster._eval_scores(self.evals, self.metric, bool(self.objective)))
         return scores
 
     def take_back(self, n_rounds: int) -> None:
-        self.booster.drop_last_rounds(n_rounds)
+        self.booster._drop_last_rounds(n_rounds)
 
     def close(self) -> None:
         """Free the device's memory, even if a traceback holds on to us."""
@@ -74,12 +74,12 @@ class BoosterRounds(_Rounds):
         metric: CustomMetric | None,
     ) -> None:
         super().__init__(booster, dtrain, evals, objective, metric)
-        self._watched: list[Watched] = []
-        with booster.training_on(
+        self._watched: list[EvalState] = []
+        with booster._training_on(
             dtrain, objective is not None, [data for data, _ in evals]
         ) as trainer:
             self._board = self._scoreboard(trainer)
-            runs_ahead = objective is None and metric is None and not booster.rewrites_rounds
+            runs_ahead = objective is None and metric is None and not booster._rewrites_rounds
             self.lookahead = first_lookahead(trainer.backend, dtrain) if runs_ahead else 0
 
     def _scoreboard(self, trainer: Trainer) -> Scoreboard:
@@ -88,11 +88,11 @@ class BoosterRounds(_Rounds):
         return Scoreboard(trainer.backend, scorers)
 
     def run(self, n_rounds: int) -> list[Scores]:
-        with self.booster.training_on(self.dtrain, self.objective is not None) as trainer:
+        with self.booster._training_on(self.dtrain, self.objective is not None) as trainer:
             # A callback may have changed the parameters, or a matrix's labels.
             if self._watched != [trainer.watch(data, name) for data, name in self.evals]:
                 self._board = self._scoreboard(trainer)
-            rate = self.booster.params.learning_rate
+            rate = self.booster._params.learning_rate
             for _ in range(n_rounds):
                 trainer.step(rate, self.objective)
                 for watched in self._watched:
@@ -131,9 +131,9 @@ def train(
     chosen = standard_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
     booster = Booster(params, model_file=xgb_model)
     log: EvalsLog = {}
-    kind = _Rounds if booster.params.process_type == "update" else BoosterRounds
+    kind = _Rounds if booster._params.process_type == "update" else BoosterRounds
     with (
-        config_context(verbosity=booster.params.verbosity),
+        config_context(verbosity=booster._params.verbosity),
         closing(kind(booster, dtrain, evals, obj, custom_metric)) as rounds,
     ):
         trained = run_rounds(booster, rounds, num_boost_round, chosen, log)

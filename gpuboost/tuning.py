@@ -23,7 +23,7 @@ from gpuboost.objectives import objective_class
 from gpuboost.output import by_row
 from gpuboost.params import read_params
 from gpuboost.plan import FitPlan
-from gpuboost.progress import QUIET_SECONDS
+from gpuboost.util.progress import QUIET_SECONDS
 
 N_FOLDS = 5
 MOST_ROUNDS = 2000
@@ -229,7 +229,7 @@ class _Search:
             boosters = [fold.bst for fold in folds]
         booster, margins = average(boosters), out_of_fold(folds, output_margin=True)
         by_output = np.ascontiguousarray(margins.reshape(len(margins), -1).T)
-        predictions = by_row(booster.objective.transform(CPU, by_output))
+        predictions = by_row(booster._objective.transform(CPU, by_output))
         if self.plan.classes is None and suits_intervals(booster, self.data):
             calibrate(booster, self.data, predictions)
         return Tuned(
@@ -256,11 +256,11 @@ def tune(
     if time_limit is not None and not time_limit > 0:
         raise ValueError(f"time_limit must be a number of seconds > 0, not {time_limit!r}.")
     data.set_info(feature_weights=plan.feature_weights)
-    (data,) = plan.weigh([data.for_training()])
+    (data,) = plan.weigh([data._for_training()])
     settings = _settings(plan, grid, data.num_row())
     plans = [_plan_for(plan, setting) for setting in settings]  # Bad values fail before any work.
     search = _Search(plan, data, folds, time_limit)
-    with data.keeping_codes():
+    with data._keeping_codes():
         for setting, own in zip(settings, plans, strict=True):
             search.trials.append(search.run(setting, own))
             search.show(len(settings))

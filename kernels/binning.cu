@@ -5,7 +5,7 @@
 #include "thresholds.cuh"
 
 #define BLOCK_ROWS 256
-#define STAGED_FLOORS 1024  // Of a wide feature.
+#define STAGED_BOUNDS 1024  // Of a wide feature.
 #define SECTOR_BYTES 32
 #define TOGETHER 4  // Rows that a thread searches for at once, to hide latency.
 
@@ -23,18 +23,18 @@ __device__ double value_at(const void* values, int is_double, i64 cell) {
   return is_double ? ((const double*)values)[cell] : widen(((const float*)values)[cell]);
 }
 
-// The least number of a type that is no lower than a floor, and so is reached by the same values of that type.
-__device__ void round_up(double floor, double& rounded) { rounded = floor; }
-__device__ void round_up(double floor, float& rounded) {
-  rounded = to_float(floor);
-  if (widen(rounded) < floor) rounded = __int_as_float(__float_as_int(rounded) + (floor > 0 ? 1 : -1));
+// The least number of a type that is no lower than a lower bound, and so is reached by the same values of that type.
+__device__ void round_up(double bound, double& rounded) { rounded = bound; }
+__device__ void round_up(double bound, float& rounded) {
+  rounded = to_float(bound);
+  if (widen(rounded) < bound) rounded = __int_as_float(__float_as_int(rounded) + (bound > 0 ? 1 : -1));
 }
 
 // count_reached for several values, in a column of a [SIZE, WIDTH] table that is padded with NaN.
-template <int SIZE, int WIDTH, class T> __device__ void count_in_column(const T* floors, const T (&values)[TOGETHER], int (&counts)[TOGETHER]) {
-  const T* next[TOGETHER];  // The first floor that the value is not known to reach.
+template <int SIZE, int WIDTH, class T> __device__ void count_in_column(const T* lower_bounds, const T (&values)[TOGETHER], int (&counts)[TOGETHER]) {
+  const T* next[TOGETHER];  // The first lower bound that the value is not known to reach.
 #pragma unroll
-  for (int j = 0; j < TOGETHER; ++j) next[j] = floors;
+  for (int j = 0; j < TOGETHER; ++j) next[j] = lower_bounds;
 #pragma unroll
   for (int step = SIZE / 2; step; step /= 2) {
     T tried[TOGETHER];
@@ -45,26 +45,26 @@ template <int SIZE, int WIDTH, class T> __device__ void count_in_column(const T*
       if (reaches(values[j], tried[j])) next[j] += step * WIDTH;
   }
 #pragma unroll
-  for (int j = 0; j < TOGETHER; ++j) counts[j] = (u32)(next[j] - floors) / WIDTH;
+  for (int j = 0; j < TOGETHER; ++j) counts[j] = (u32)(next[j] - lower_bounds) / WIDTH;
 }
 
-// Only a negative category reaches no floor.
+// Only a negative category reaches no lower bound.
 template <class T> __device__ int code_for(int n_reached, T value, int unknown) { return n_reached || value != value ? n_reached : unknown; }
 
 // Fills bin_narrow's tables.
-extern "C" __global__ void tabulate_floors(
-    const Lane* lanes, i64 n_cells, const int* offsets, const double* floors, void* tables, int is_double) {
+extern "C" __global__ void tabulate_lower_bounds(
+    const Lane* lanes, i64 n_cells, const int* offsets, const double* lower_bounds, void* tables, int is_double) {
   for (i64 cell = thread_id(); cell < n_cells; cell += thread_count()) {
     Lane lane = lanes[cell / (256 * WARP) * WARP + cell % WARP];
     int code = cell / WARP % 256 + 1;
-    double floor = code < lane.n_codes ? floors[offsets[lane.feature] + code] : NOT_A_NUMBER;
-    if (is_double) round_up(floor, ((double*)tables)[cell]); else round_up(floor, ((float*)tables)[cell]);
+    double bound = code < lane.n_codes ? lower_bounds[offsets[lane.feature] + code] : NOT_A_NUMBER;
+    if (is_double) round_up(bound, ((double*)tables)[cell]); else round_up(bound, ((float*)tables)[cell]);
   }
 }
 
-// `floors` is this lane's column of its tile's table.
+// `lower_bounds` is this lane's column of its tile's table.
 template <class T> __device__ void bin_tile(
-    const T* __restrict__ values, int n_rows, int n_features, Lane own, const T* floors, const Codes& codes, int at,
+    const T* __restrict__ values, int n_rows, int n_features, Lane own, const T* lower_bounds, const Codes& codes, int at,
     u8 (*transposed)[BLOCK_ROWS + 4]) {
   int lane = lane_id(), first_lane = blockIdx.x * WARP, n_lanes = __popc(__ballot_sync(ALL_LANES, own.n_codes));
   for (i64 first = blockIdx.y * (i64)BLOCK_ROWS; first < n_rows; first += gridDim.y * (i64)BLOCK_ROWS) {
@@ -77,7 +77,7 @@ template <class T> __device__ void bin_tile(
       int counts[TOGETHER];
 #pragma unroll
       for (int j = 0; j < TOGETHER; ++j) read[j] = column[wide_product(min(i + j, here - 1), n_features)];
-      count_in_column<256, WARP>(floors, read, counts);
+      count_in_column<256, WARP>(lower_bounds, read, counts);
 #pragma unroll
       for (int j = 0; j < TOGETHER; ++j) {
         // Padding is counted too, and spread out its counters seldom wrap.
@@ -95,7 +95,7 @@ template <class T> __device__ void bin_tile(
 
 // Layout
 //   lanes   Lane [tiles, 32]
-//   tables  [tiles, 256, 32] each lane's floors from code 1, padded with NaN; of the values' type
+//   tables  [tiles, 256, 32] each lane's lower bounds from code 1, padded with NaN; of the values' type
 // Launch
 //   grid (tiles, any), block 256. A lane is a feature, so the search has no bank conflicts.
 extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) bin_narrow(
@@ -111,18 +111,18 @@ extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) bin_narrow(
   bin_tile((const float*)values, n_rows, n_features, own, staged + lane_id(), codes, at, transposed);
 }
 
-// A block takes the features of one sector of a row. It stages every `spacing`th floor of each, and
+// A block takes the features of one sector of a row. It stages every `spacing`th lower bound of each, and
 // looks up those in between only for a feature with more than fit.
 template <class T> __device__ void bin_panel(
-    const T* __restrict__ values, int n_rows, int n_features, const Lane* wide, const int* offsets, const double* floors,
+    const T* __restrict__ values, int n_rows, int n_features, const Lane* wide, const int* offsets, const double* lower_bounds,
     int n_wide, u16* __restrict__ codes, T* table) {
   constexpr int WIDTH = SECTOR_BYTES / sizeof(T), HEIGHT = BLOCK_ROWS / WIDTH;
   int column = min(blockIdx.x * WIDTH + threadIdx.x % WIDTH, n_wide - 1u), feature = wide[column].feature;
-  int last_code = wide[column].n_codes - 1, spacing = last_code / STAGED_FLOORS + 1;
-  floors += offsets[feature], table += threadIdx.x % WIDTH;
+  int last_code = wide[column].n_codes - 1, spacing = last_code / STAGED_BOUNDS + 1;
+  lower_bounds += offsets[feature], table += threadIdx.x % WIDTH;
 #pragma unroll 8
-  for (int i = threadIdx.x / WIDTH; i < STAGED_FLOORS; i += HEIGHT)
-    round_up((i + 1) * spacing <= last_code ? floors[(i + 1) * spacing] : NOT_A_NUMBER, table[i * WIDTH]);
+  for (int i = threadIdx.x / WIDTH; i < STAGED_BOUNDS; i += HEIGHT)
+    round_up((i + 1) * spacing <= last_code ? lower_bounds[(i + 1) * spacing] : NOT_A_NUMBER, table[i * WIDTH]);
   __syncthreads();
   if (blockIdx.x * WIDTH + threadIdx.x % WIDTH != column) return;
   for (i64 first = blockIdx.y * HEIGHT * TOGETHER + threadIdx.x / WIDTH; first < n_rows; first += gridDim.y * HEIGHT * TOGETHER) {
@@ -130,11 +130,11 @@ template <class T> __device__ void bin_panel(
     int counts[TOGETHER];
 #pragma unroll
     for (int j = 0; j < TOGETHER; ++j) own[j] = values[min(first + j * HEIGHT, n_rows - 1LL) * n_features + feature];
-    count_in_column<STAGED_FLOORS, WIDTH>(table, own, counts);
+    count_in_column<STAGED_BOUNDS, WIDTH>(table, own, counts);
 #pragma unroll
     for (int j = 0; j < TOGETHER; ++j) {
       counts[j] *= spacing;
-      if (spacing > 1) counts[j] += count_reached(floors + counts[j] + 1, min(spacing - 1, last_code - counts[j]), widen(own[j]));
+      if (spacing > 1) counts[j] += count_reached(lower_bounds + counts[j] + 1, min(spacing - 1, last_code - counts[j]), widen(own[j]));
       if (first + j * HEIGHT < n_rows) codes[(first + j * HEIGHT) * n_wide + column] = code_for(counts[j], own[j], last_code);
     }
   }
@@ -143,26 +143,26 @@ template <class T> __device__ void bin_panel(
 // Launch: grid (panels, any), block 256.
 extern "C" __global__ void __launch_bounds__(BLOCK_ROWS) bin_wide(
     const void* values, int is_double, int n_rows, int n_features, const Lane* wide, const int* offsets,
-    const double* floors, Codes codes, int at) {
-  __shared__ double table[STAGED_FLOORS * SECTOR_BYTES / sizeof(double)];
+    const double* lower_bounds, Codes codes, int at) {
+  __shared__ double table[STAGED_BOUNDS * SECTOR_BYTES / sizeof(double)];
   u16* own = codes.wide + (i64)at * codes.n_wide;
-  if (is_double) bin_panel((const double*)values, n_rows, n_features, wide, offsets, floors, codes.n_wide, own, table);
-  else bin_panel((const float*)values, n_rows, n_features, wide, offsets, floors, codes.n_wide, own, (float*)table);
+  if (is_double) bin_panel((const double*)values, n_rows, n_features, wide, offsets, lower_bounds, codes.n_wide, own, table);
+  else bin_panel((const float*)values, n_rows, n_features, wide, offsets, lower_bounds, codes.n_wide, own, (float*)table);
 }
 
 extern "C" __global__ void decode_rows(
-    Codes codes, int at, int n_rows, int n_features, const int* offsets, const double* floors, void* values,
+    Codes codes, int at, int n_rows, int n_features, const int* offsets, const double* lower_bounds, void* values,
     int is_double) {
   codes.routed = codes.narrow, codes.row_step = codes.stride, codes.lane_step = 1;  // Neighbouring threads read one row.
   for (i64 cell = thread_id(); cell < (i64)n_rows * n_features; cell += thread_count()) {
     int feature = cell % n_features;
-    double value = floors[offsets[feature] + code_at(codes, codes.places[feature], at + cell / n_features)];
+    double value = lower_bounds[offsets[feature] + code_at(codes, codes.places[feature], at + cell / n_features)];
     if (is_double) ((double*)values)[cell] = value; else ((float*)values)[cell] = to_float(value);
   }
 }
 
 // known [n_features, stride] holds counts[feature] sorted values; the caller zeroes flags.
-extern "C" __global__ void flag_strays(
+extern "C" __global__ void flag_unsampled(
     const void* values, int is_double, i64 n_cells, int n_features, const double* known, int stride,
     const int* counts, u8* flags) {
   for (i64 cell = thread_id(); cell < n_cells; cell += thread_count()) {

@@ -5,8 +5,8 @@
 //   lanes  Lane [n_lanes]: `column` is the feature's first word among the offered sets, and
 //          `counter` its first place in the spill arrays
 //   spill_keys, spill_codes  [n_nodes, n_trees, n_spilt]: for features that shared memory cannot hold
-// Launch: grid (nodes * n_lanes, n_trees), block a multiple of 32, shared 16 * n_planes + 10 * room,
-// or 2 * room under the default rule, which sorts nothing.
+// Launch: grid (nodes * n_lanes, n_trees), block a multiple of 32, shared 16 * n_channels + 10 * n_staged,
+// or 2 * n_staged under the default rule, which sorts nothing.
 #include "scan.cuh"
 
 #define SIGNAL_UNIT 0x1p12
@@ -22,14 +22,14 @@ struct Categories {
   int n_lanes;
   int first_offer;
   int n_spilt;
-  int room;
+  int n_staged;
 };
 
 // What goes right: the codes of ranks begin:end, `code`, and missing values if `missing_right`.
 struct Side {
   int begin, end, code;
   bool missing_right;
-  bool is_summed;  // `first_right` holds the right side's first plane.
+  bool is_summed;  // `first_right` holds the right side's first channel.
   Sums first_right;
 };
 
@@ -42,39 +42,39 @@ __device__ inline void add_shared(i64* total, i64 term) {
 struct Search {
   const Trees& trees;
   const Cells& cells;
-  Sums* carries;  // [n_planes]
+  Sums* carries;  // [n_channels]
   double* keys;
   u16* codes;  // With their keys.
   u16* ranks;  // Of each code. They take the place of the keys.
   int n_categories, direction;
   Sums first_total;
-  double2 first_units;
+  double2 first_scales;
 
-  __device__ Sums total(int plane) const { return plane ? trees.sums[cells.node * trees.n_planes + plane] : first_total; }
-  __device__ double2 real(int plane, Sums sums) const { return in_real(sums, plane ? trees.units[cells.tree * trees.n_planes + plane] : first_units); }
+  __device__ Sums total(int channel) const { return channel ? trees.sums[cells.node * trees.n_channels + channel] : first_total; }
+  __device__ double2 real(int channel, Sums sums) const { return in_real(sums, channel ? trees.fixed_point_scale[cells.tree * trees.n_channels + channel] : first_scales); }
   __device__ static Best best_of_block(Best own) { return block_reduce(own, Best::none(), [](Best a, Best b) { return Best::of(a, b); }); }
 
-  // The score of a split whose left side is left(plane).
+  // The score of a split whose left side is left(channel).
   template <class Left> __device__ double score(Left left) const {
     Candidate candidate;
-    for (int plane = 0; plane < trees.n_planes; ++plane)
-      candidate.add(trees, plane, real(plane, left(plane)), real(plane, total(plane)), trees.bounds + cells.node * trees.leaf_size, direction);
+    for (int channel = 0; channel < trees.n_channels; ++channel)
+      candidate.add(trees, channel, real(channel, left(channel)), real(channel, total(channel)), trees.bounds + cells.node * trees.leaf_size, direction);
     return candidate.result(trees);
   }
 
-  // The best of the splits whose left side is left(plane, sums of code_at(0) to code_at(i)), for i < count.
+  // The best of the splits whose left side is left(channel, sums of code_at(0) to code_at(i)), for i < count.
   template <class CodeAt, class Left> __device__ Best best_prefix(int count, CodeAt code_at, Left left) const {
     Best best = Best::none();
     for (int start = 0; start < count; start += blockDim.x) {
       int i = start + threadIdx.x, code = code_at(min(i, count - 1));
-      double own = score([&](int plane) {
-        Sums carry = start ? carries[plane] : Sums{0, 0}, through = block_prefix(cells(plane, code), carry);
+      double own = score([&](int channel) {
+        Sums carry = start ? carries[channel] : Sums{0, 0}, through = block_prefix(cells(channel, code), carry);
         if (start + (int)blockDim.x < count) {
           __syncthreads();
-          if (!threadIdx.x) carries[plane] = carry;
+          if (!threadIdx.x) carries[channel] = carry;
           __syncthreads();
         }
-        return left(plane, through);
+        return left(channel, through);
       });
       if (i < count) best = Best::of(best, {own, (u64)i});
     }
@@ -110,7 +110,7 @@ struct Search {
     Best best = Best::none();
     for (int missing_left = 0; missing_left < 2; ++missing_left) {
       Best own = best_prefix(n_categories + 1, [](int code) { return code; },
-                             [&](int plane, Sums through) { return missing_left ? through : through - cells(plane, 0); });
+                             [&](int channel, Sums through) { return missing_left ? through : through - cells(channel, 0); });
       if (own.score > best.score) best = own, side = {(int)own.order, n_categories, -1, !missing_left};
     }
     return best.score;
@@ -122,16 +122,16 @@ struct Search {
     if (n < trees.max_cat_to_onehot) {
       rank_categories([](int i) { return i + 1; });
       for (int i = threadIdx.x; i < 2 * n; i += blockDim.x)
-        best = Best::of(best, {score([&](int plane) { return total(plane) - cells(plane, i / 2 + 1) - (i & 1 ? cells(plane, 0) : Sums{0, 0}); }), (u64)i});
+        best = Best::of(best, {score([&](int channel) { return total(channel) - cells(channel, i / 2 + 1) - (i & 1 ? cells(channel, 0) : Sums{0, 0}); }), (u64)i});
       best = best_of_block(best);
       side = {0, 0, (int)(best.order / 2) + 1, (best.order & 1) != 0};
       return best.score;
     }
     for (int i = threadIdx.x; i < n; i += blockDim.x) {
       double key = 0;
-      for (int plane = 0; plane < trees.leaf_size; ++plane) {
-        double weight = leaf_weight(trees, real(plane, cells(plane, i + 1)));
-        key += trees.leaf_size == 1 ? weight : weight * trees.weights[cells.node * trees.leaf_size + plane];
+      for (int channel = 0; channel < trees.leaf_size; ++channel) {
+        double weight = leaf_weight(trees, real(channel, cells(channel, i + 1)));
+        key += trees.leaf_size == 1 ? weight : weight * trees.weights[cells.node * trees.leaf_size + channel];
       }
       keys[i] = key, codes[i] = i + 1;
     }
@@ -140,53 +140,53 @@ struct Search {
     // The lightest categories go right; then the heaviest go left, where unknown ones always go.
     for (int backward = 0; backward < 2; ++backward) {
       Best own = best_prefix(min(n, trees.max_cat_threshold) - 1, [&](int i) { return codes[backward ? n - 1 - i : i]; },
-                             [&](int plane, Sums apart) { return backward ? apart + cells(plane, n + 1) : total(plane) - apart; });
+                             [&](int channel, Sums apart) { return backward ? apart + cells(channel, n + 1) : total(channel) - apart; });
       if (own.score > best.score) best = own, side = {0, backward ? n - 1 - (int)own.order : (int)own.order + 1, -1, backward != 0};
     }
     return best.score;
   }
 
   // A cell's gradient beyond its share of the node's, and its hessian.
-  __device__ double2 excess(int plane, Sums cell, double first_mean) const {
-    double2 own = real(plane, cell);
-    return make_double2(own.x - (plane ? mean(plane) : first_mean) * own.y, own.y);
+  __device__ double2 excess(int channel, Sums cell, double first_mean) const {
+    double2 own = real(channel, cell);
+    return make_double2(own.x - (channel ? mean(channel) : first_mean) * own.y, own.y);
   }
-  __device__ double mean(int plane) const {
-    double2 all = real(plane, total(plane));
+  __device__ double mean(int channel) const {
+    double2 all = real(channel, total(channel));
     return all.y > 0 ? all.x / all.y : 0;
   }
 
-  // Calls visit(code, cell_of) for whole warps of codes, where cell_of(plane) gives a code's cell. Codes
-  // past the last category get empty ones. `plane` is read one turn ahead.
-  template <class Visit> __device__ void for_each_code(int plane, Visit visit) const {
-    auto read = [&](int plane, int code) { return code <= n_categories ? cells(plane, code) : Sums{0, 0}; };
-    Sums next = read(plane, threadIdx.x);
+  // Calls visit(code, cell_of) for whole warps of codes, where cell_of(channel) gives a code's cell. Codes
+  // past the last category get empty ones. `channel` is read one turn ahead.
+  template <class Visit> __device__ void for_each_code(int channel, Visit visit) const {
+    auto read = [&](int channel, int code) { return code <= n_categories ? cells(channel, code) : Sums{0, 0}; };
+    Sums next = read(channel, threadIdx.x);
     for (int code = threadIdx.x; code - lane_id() <= n_categories; code += blockDim.x) {
       Sums cell = next;
-      next = read(plane, code + blockDim.x);
-      visit(code, [&](int other) { return other == plane ? cell : read(other, code); });
+      next = read(channel, code + blockDim.x);
+      visit(code, [&](int other) { return other == channel ? cell : read(other, code); });
     }
   }
 
-  // The best of the splits that send the lowest ranks right, and its right side's first plane. Each
+  // The best of the splits that send the lowest ranks right, and its right side's first channel. Each
   // warp finds it. rank_of is called as by for_each_code, and gives a rank under 32.
   template <class RankOf> __device__ Best best_ranks(RankOf rank_of, Sums& first_right) const {
     __shared__ Sums of_ranks[WARP];
-    double own = score([&](int plane) {
-      if (plane) __syncthreads();
+    double own = score([&](int channel) {
+      if (channel) __syncthreads();
       if (threadIdx.x < WARP) of_ranks[threadIdx.x] = {0, 0};
       __syncthreads();
-      for_each_code(plane, [&](int code, auto cell_of) {
-        int rank = plane ? 0 : rank_of(code, cell_of);
+      for_each_code(channel, [&](int code, auto cell_of) {
+        int rank = channel ? 0 : rank_of(code, cell_of);
         if (code > n_categories || ranks[code] == STAYS_LEFT) return;
-        if (plane) rank = ranks[code];
+        if (channel) rank = ranks[code];
         else ranks[code] = rank;
-        add_shared(&of_ranks[rank].g, cell_of(plane).g), add_shared(&of_ranks[rank].h, cell_of(plane).h);
+        add_shared(&of_ranks[rank].g, cell_of(channel).g), add_shared(&of_ranks[rank].h, cell_of(channel).h);
       });
       __syncthreads();
       Sums right = warp_prefix(of_ranks[lane_id()]);
-      if (!plane) first_right = right;
-      return total(plane) - right;
+      if (!channel) first_right = right;
+      return total(channel) - right;
     });
     Best best = warp_reduce(Best{own, (u64)lane_id()}, [](Best a, Best b) { return Best::of(a, b); });
     first_right = of_lane(first_right, best.order);
@@ -196,10 +196,10 @@ struct Search {
   // `squares` reads the histogram's last cell as code 0.
   __device__ double split_less_noise(const Cells& squares, Side& side) const {
     double noise = 0, mass = 0, own_score = node_score(trees, cells.tree, cells.node), first_mean = mean(0);
-    for (int plane = 0; plane < trees.leaf_size; ++plane) {
-      double2 all = real(plane, total(plane));
-      Sums last = squares(plane, 0);
-      double rows = max(last.h, 2LL), square_sum = last.g * trees.square_units[cells.tree * trees.n_planes + plane];
+    for (int channel = 0; channel < trees.leaf_size; ++channel) {
+      double2 all = real(channel, total(channel));
+      Sums last = squares(channel, 0);
+      double rows = max(last.h, 2LL), square_sum = last.g * trees.square_scale[cells.tree * trees.n_channels + channel];
       if (all.y > 0) noise += fmax(rows * square_sum - all.x * all.x, 0.0) / ((rows - 1) * all.y);
       mass += all.y;
     }
@@ -213,12 +213,12 @@ struct Search {
     double per_noise = 1 / noise;
     for_each_code(0, [&](int code, auto cell_of) {
       bool has_rows = false;
-      for (int plane = 0; plane < trees.n_planes; ++plane) has_rows |= cell_of(plane).any();
+      for (int channel = 0; channel < trees.n_channels; ++channel) has_rows |= cell_of(channel).any();
       if (has_rows) {
-        alone = Best::of(alone, {score([&](int plane) { return total(plane) - cell_of(plane); }), (u64)code});
+        alone = Best::of(alone, {score([&](int channel) { return total(channel) - cell_of(channel); }), (u64)code});
         double gain = 0;
-        for (int plane = 0; plane < trees.leaf_size; ++plane) {
-          double2 own = excess(plane, cell_of(plane), first_mean);
+        for (int channel = 0; channel < trees.leaf_size; ++channel) {
+          double2 own = excess(channel, cell_of(channel), first_mean);
           if (own.y > 0) gain += own.x * own.x / own.y;
         }
         tally = tally + Sums{gain > 0 ? __double2ll_rn(fmin(gain * per_noise, LARGEST_SIGNAL) * SIGNAL_UNIT) : 0, 1};
@@ -232,15 +232,15 @@ struct Search {
     side = {0, 0, (int)alone.order, false, true, cells(0, alone.exists() ? alone.order : 0)};
     if (count < 4 || !(signal > 0)) return best;
 
-    auto lead = [&](int plane) { return trees.leaf_size > 1 && alone.exists() ? excess(plane, cells(plane, alone.order), first_mean).x : 1; };
+    auto lead = [&](int channel) { return trees.leaf_size > 1 && alone.exists() ? excess(channel, cells(channel, alone.order), first_mean).x : 1; };
     double length = 0;
-    for (int plane = 0; plane < trees.leaf_size; ++plane) length += lead(plane) * lead(plane);
+    for (int channel = 0; channel < trees.leaf_size; ++channel) length += lead(channel) * lead(channel);
     double per_typical = mass / fmax(spread * noise * length * trees.leaf_size, 0x1p-500);
     auto rank_of = [&](int code, auto cell_of) {
       double key = 0;
-      for (int plane = 0; plane < trees.leaf_size; ++plane) {
-        double2 own = excess(plane, cell_of(plane), first_mean);
-        if (own.y > 0) key += own.x / (own.y + trees.reg_lambda) * lead(plane);
+      for (int channel = 0; channel < trees.leaf_size; ++channel) {
+        double2 own = excess(channel, cell_of(channel), first_mean);
+        if (own.y > 0) key += own.x / (own.y + trees.reg_lambda) * lead(channel);
       }
       if (n_categories + 2 <= WARP) {
         int below = 0;
@@ -271,22 +271,22 @@ struct Search {
     };
     __syncthreads();
     double lead = 0;
-    for (int plane = 0; plane < trees.n_planes; ++plane) {
+    for (int channel = 0; channel < trees.n_channels; ++channel) {
       Sums right = side.first_right;
-      if (plane || !side.is_summed) {
+      if (channel || !side.is_summed) {
         right = {0, 0};
         for (int code = threadIdx.x; code <= n_categories; code += blockDim.x)
-          if (is_chosen(code)) right = right + cells(plane, code);
+          if (is_chosen(code)) right = right + cells(channel, code);
         right = block_sum(right);
       }
-      if (!plane) side.first_right = right;
-      else if (!threadIdx.x) left_sums[plane] = right;
-      if (plane < trees.leaf_size) lead += real(plane, total(plane) - right - right).y;
+      if (!channel) side.first_right = right;
+      else if (!threadIdx.x) left_sums[channel] = right;
+      if (channel < trees.leaf_size) lead += real(channel, total(channel) - right - right).y;
     }
     bool swaps = lead < 0 && (trees.discounts_noise || direction);
-    for (int plane = 0; !threadIdx.x && plane < trees.n_planes; ++plane) {
-      Sums right = plane ? left_sums[plane] : side.first_right;
-      left_sums[plane] = swaps ? right + cells(plane, n_categories + 1) : total(plane) - right;
+    for (int channel = 0; !threadIdx.x && channel < trees.n_channels; ++channel) {
+      Sums right = channel ? left_sums[channel] : side.first_right;
+      left_sums[channel] = swaps ? right + cells(channel, n_categories + 1) : total(channel) - right;
     }
     auto goes_right = [&](int code) { return code <= n_categories && ranks[code] != STAYS_LEFT && is_chosen(code) != swaps; };
     for (int category = threadIdx.x; category / WARP < offer.n_words; category += blockDim.x)
@@ -305,9 +305,9 @@ __device__ __forceinline__ void search_categories(const Trees& trees, const Scan
   Cells squares(trees, scan, level, above, index, Lane{scan.n_cells - 1, 1, 1, lane.feature});
   int n = lane.n_codes - 2, direction = trees.monotone ? trees.monotone[lane.feature] : 0;
   i64 spilt = cells.task * job.n_spilt + lane.counter;
-  double* keys = n < job.room ? (double*)(shared + trees.n_planes) : job.spill_keys + spilt;
-  Search search = {trees, cells, shared, keys, n < job.room ? (u16*)(keys + job.room) : job.spill_codes + spilt, (u16*)keys, n, direction,
-                   trees.sums[cells.node * trees.n_planes], trees.units[cells.tree * trees.n_planes]};
+  double* keys = n < job.n_staged ? (double*)(shared + trees.n_channels) : job.spill_keys + spilt;
+  Search search = {trees, cells, shared, keys, n < job.n_staged ? (u16*)(keys + job.n_staged) : job.spill_codes + spilt, (u16*)keys, n, direction,
+                   trees.sums[cells.node * trees.n_channels], trees.fixed_point_scale[cells.tree * trees.n_channels]};
   if (!cells.is_open) return;
   Side side = {};
   Offer offer = {-POSITIVE_INFINITY, lane.feature, 0, 0, lane.column, (lane.n_codes + 31) / 32};
@@ -315,15 +315,15 @@ __device__ __forceinline__ void search_categories(const Trees& trees, const Scan
     offer.score = direction ? search.split_in_order(side) : trees.discounts_noise ? search.split_less_noise(squares, side) : search.split_as_xgboost(side);
   if (offer.score > -POSITIVE_INFINITY)
     search.fill(offer, side, scan.sets + cells.task * scan.n_words + offer.first_word, offered_sums(trees, scan, cells, offer_index));
-  for (int plane = 0; cells.derived && plane < trees.n_planes; ++plane) {
-    if (trees.discounts_noise && !(blockIdx.x % job.n_lanes) && !threadIdx.x) squares.keep(plane, 0);
+  for (int channel = 0; cells.derived && channel < trees.n_channels; ++channel) {
+    if (trees.discounts_noise && !(blockIdx.x % job.n_lanes) && !threadIdx.x) squares.keep(channel, 0);
     for (int first = 0; cells.is_built && first < lane.n_codes; first += 4 * blockDim.x) {
       Sums held[4];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) held[j] = cells(plane, min(first + j * blockDim.x + threadIdx.x, lane.n_codes - 1));
+      for (int j = 0; j < 4; ++j) held[j] = cells(channel, min(first + j * blockDim.x + threadIdx.x, lane.n_codes - 1));
 #pragma unroll
       for (int j = 0; j < 4; ++j)
-        if (int code = first + j * blockDim.x + threadIdx.x; code < lane.n_codes) cells.derived[cells.place(plane, code)] = held[j];
+        if (int code = first + j * blockDim.x + threadIdx.x; code < lane.n_codes) cells.derived[cells.place(channel, code)] = held[j];
     }
   }
   if (threadIdx.x < WARP) make_offer(trees, scan, cells, offer_index, offer);
@@ -333,8 +333,8 @@ extern "C" __global__ void __launch_bounds__(512) scan_categories(Trees trees, S
   search_categories(trees, scan, level, above, job);
 }
 
-// For the default rule, one plane, and no limits on weights. Knowing that, the compiler drops the rest.
+// For the default rule, one channel, and no limits on weights. Knowing that, the compiler drops the rest.
 extern "C" __global__ void __launch_bounds__(1024) scan_plain_categories(Trees trees, Scan scan, Level level, Level above, Categories job) {
-  trees.n_planes = trees.leaf_size = trees.is_plain = trees.discounts_noise = 1, trees.monotone = nullptr;
+  trees.n_channels = trees.leaf_size = trees.is_plain = trees.discounts_noise = 1, trees.monotone = nullptr;
   search_categories(trees, scan, level, above, job);
 }

@@ -7,7 +7,7 @@ struct Entries {
   const int* cells;      // [n_entries], sorted
   const int* offsets;    // [n_features + 1]
   const int* rest;       // [n_features]
-  const double* floors;  // [n_cells + 1]
+  const double* lower_bounds;  // [n_cells + 1]
   int n_rows;
   int n_entries;
   int n_features;

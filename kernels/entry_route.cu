@@ -20,7 +20,7 @@ __device__ int child_for(const Trees& trees, int at, double value) {
 extern "C" __global__ void route_rest(Trees trees, Entries entries, int* places) {
   for (i64 row = thread_id(); row < entries.n_rows; row += thread_count()) {
     const Node& node = trees.nodes[places[row]];
-    if (node.left >= 0) places[row] = child_for(trees, places[row], entries.floors[entries.rest[node.feature]]);
+    if (node.left >= 0) places[row] = child_for(trees, places[row], entries.lower_bounds[entries.rest[node.feature]]);
   }
 }
 
@@ -31,7 +31,7 @@ extern "C" __global__ void route_entries(Trees trees, Entries entries, int* plac
     if (parent < 0) continue;
     int feature = trees.nodes[parent].feature;
     if (cell >= entries.offsets[feature] && cell < entries.offsets[feature + 1])
-      places[row] = child_for(trees, parent, entries.floors[cell]);
+      places[row] = child_for(trees, parent, entries.lower_bounds[cell]);
   }
 }
 

@@ -19,9 +19,9 @@ struct Runs {
   int* lengths;        // [4]: of the list at even and at odd depths; then runs, and segments
   int2* sides;         // [chunks]: entries going left and right
   int2* heads;         // [chunks]: runs and segments that start in a chunk
-  Sums* chunk_sums;    // [n_planes, chunks]
+  Sums* chunk_sums;    // [n_channels, chunks]
   int2* runs;          // [n_entries]: (cell, segment)
-  Sums* before;        // [n_planes, n_entries + 1]: the sum of the list before a run
+  Sums* before;        // [n_channels, n_entries + 1]: the sum of the list before a run
   int* firsts;         // [segments + 1]: a segment's first run
   int2* owners;        // [segments]: (node, feature)
   double* scores;      // [n_entries]: the best of a run's candidates
@@ -52,14 +52,14 @@ __device__ int2 count_before(const int2* counts, int chunk) {
   return make_int2(warp_sum(x), warp_sum(y));
 }
 
-__device__ Sums fixed_pair(const Trees& trees, int plane, int row, float2 scale) {
-  return fixed_pair(trees.gradients[plane * trees.n_rows + row], scale);
+__device__ Sums fixed_pair(const Trees& trees, int channel, int row, float2 scale) {
+  return fixed_pair(trees.gradients[channel * trees.n_rows + row], scale);
 }
 
 // Calls visit(entry, side): 0 for left, 1 for right, -1 to drop it. The root keeps as left the
 // entries of the tree's features whose rows have a gradient.
 template <class Visit> __device__ void walk_sides(const Trees& trees, const Entries& entries, const Runs& runs, const Level& level, Visit visit) {
-  float2 first_scale = scale_of(trees.units[0]);
+  float2 first_scale = scale_of(trees.fixed_point_scale[0]);
   walk_chunk(level.depth ? runs.lengths[~level.depth & 1] : entries.n_entries, [&](i64 i, bool exists) {
     int2 entry = {0, 0};
     int side = -1;
@@ -70,8 +70,8 @@ template <class Visit> __device__ void walk_sides(const Trees& trees, const Entr
     } else if (exists) {
       entry = make_int2(entries.rows[i], entries.cells[i]);
       bool is_used = trees.features[feature_of(entries, entry.y)];
-      for (int plane = 0; is_used && side && plane < trees.n_planes; ++plane) {
-        Sums pair = fixed_pair(trees, plane, entry.x, plane ? scale_of(trees.units[plane]) : first_scale);
+      for (int channel = 0; is_used && side && channel < trees.n_channels; ++channel) {
+        Sums pair = fixed_pair(trees, channel, entry.x, channel ? scale_of(trees.fixed_point_scale[channel]) : first_scale);
         if (pair.g | pair.h) side = 0;
       }
     }
@@ -101,11 +101,11 @@ extern "C" __global__ void part_sides(Trees trees, Entries entries, Runs runs, L
 struct Listed {
   int cell, node, feature;
   bool starts_run, starts_segment;
-  Sums pair;  // In plane blockIdx.y.
+  Sums pair;  // In channel blockIdx.y.
 };
 
 template <class Visit> __device__ void walk_list(const Trees& trees, const Entries& entries, const Runs& runs, const Level& level, Visit visit) {
-  float2 scale = scale_of(trees.units[blockIdx.y]);
+  float2 scale = scale_of(trees.fixed_point_scale[blockIdx.y]);
   walk_chunk(runs.lengths[level.depth & 1], [&](i64 i, bool exists) {
     Listed own = {0, 0, 0, false, false, {0, 0}};
     if (exists) {
@@ -121,7 +121,7 @@ template <class Visit> __device__ void walk_list(const Trees& trees, const Entri
   });
 }
 
-// These two have a grid row for each plane.
+// These two have a grid row for each channel.
 extern "C" __global__ void count_runs(Trees trees, Entries entries, Runs runs, Level level) {
   int n_runs = 0, n_segments = 0;
   Sums sums = {0, 0};
@@ -171,7 +171,7 @@ struct Series {
     node = runs.owners[index].x, feature = runs.owners[index].y;
     first = runs.firsts[index], n_runs = runs.firsts[index + 1] - first;
     bool has_rest = false;
-    for (int plane = 0; plane < trees.n_planes && !has_rest; ++plane) has_rest = rest(plane).g | rest(plane).h;
+    for (int channel = 0; channel < trees.n_channels && !has_rest; ++channel) has_rest = rest(channel).g | rest(channel).h;
     n_groups = n_runs + has_rest;
     int low = has_rest ? 0 : n_runs, high = low || runs.runs[first].x < entries.rest[feature] ? n_runs : 0;
     while (low < high) {
@@ -182,29 +182,29 @@ struct Series {
     has_missing = cell(0) == entries.offsets[feature];
   }
 
-  __device__ Sums total(int plane) const { return trees.sums[(i64)node * trees.n_planes + plane]; }
-  __device__ Sums first_runs(int plane, int count) const {
-    const Sums* before = runs.before + plane * (entries.n_entries + 1LL) + first;
+  __device__ Sums total(int channel) const { return trees.sums[(i64)node * trees.n_channels + channel]; }
+  __device__ Sums first_runs(int channel, int count) const {
+    const Sums* before = runs.before + channel * (entries.n_entries + 1LL) + first;
     return wrapping_difference(before[count], before[0]);
   }
-  __device__ Sums rest(int plane) const { return total(plane) - first_runs(plane, n_runs); }
+  __device__ Sums rest(int channel) const { return total(channel) - first_runs(channel, n_runs); }
   __device__ int cell(int group) const {
     return group == rest_group ? entries.rest[feature] : runs.runs[first + group - (group > rest_group)].x;
   }
-  __device__ Sums first_groups(int plane, int count) const {
-    return count > rest_group ? first_runs(plane, count - 1) + rest(plane) : first_runs(plane, count);
+  __device__ Sums first_groups(int channel, int count) const {
+    return count > rest_group ? first_runs(channel, count - 1) + rest(channel) : first_runs(channel, count);
   }
   // The left side of a split before group `count`.
-  __device__ Sums left(int plane, int count, bool missing_left) const {
-    Sums sums = first_groups(plane, count);
-    return has_missing && !missing_left ? sums - first_groups(plane, 1) : sums;
+  __device__ Sums left(int channel, int count, bool missing_left) const {
+    Sums sums = first_groups(channel, count);
+    return has_missing && !missing_left ? sums - first_groups(channel, 1) : sums;
   }
   // A thread takes its run's number as a group, and the last one takes what is left.
   __device__ int last_group_of(int run) const { return run + 1 - first == n_runs ? n_groups - 1 : run - first; }
 
   __device__ double mass(int count) const {
     double sum = 0;
-    for (int plane = 0; plane < trees.leaf_size; ++plane) sum += left(plane, count, false).h * trees.units[plane].y;
+    for (int channel = 0; channel < trees.leaf_size; ++channel) sum += left(channel, count, false).h * trees.fixed_point_scale[channel].y;
     return sum;
   }
 
@@ -217,9 +217,9 @@ struct Series {
   __device__ double score(int group, bool missing_left) const {
     Candidate candidate;
     int direction = trees.monotone ? trees.monotone[feature] : 0;
-    for (int plane = 0; plane < trees.n_planes; ++plane) {
-      double2 units = trees.units[plane];
-      candidate.add(trees, plane, in_real(left(plane, group + 1, missing_left), units), in_real(total(plane), units),
+    for (int channel = 0; channel < trees.n_channels; ++channel) {
+      double2 scales = trees.fixed_point_scale[channel];
+      candidate.add(trees, channel, in_real(left(channel, group + 1, missing_left), scales), in_real(total(channel), scales),
                     trees.bounds + (i64)node * trees.leaf_size, direction);
     }
     return candidate.result(trees) + 0.0;  // Turns -0 into 0.
@@ -242,7 +242,7 @@ __device__ u64 ordered(double score) {
 }
 
 // Fills the categorical features' cells of histograms for nodes first_node:first_node + n_nodes.
-// built Sums [n_nodes, n_planes, n_cells], cleared. Launch, from here on: grid (any), any block.
+// built Sums [n_nodes, n_channels, n_cells], cleared. Launch, from here on: grid (any), any block.
 extern "C" __global__ void sum_categories(
     Trees trees, Entries entries, Runs runs, const int* first_cells, Sums* built, int n_cells, int first_node, int n_nodes) {
   for (i64 run = thread_id(); run < runs.lengths[2]; run += thread_count()) {
@@ -251,10 +251,10 @@ extern "C" __global__ void sum_categories(
     if (!trees.categorical[owner.y] || slot < 0 || slot >= n_nodes) continue;
     Series segment(trees, entries, runs, runs.runs[run].y);
     for (int group = run - segment.first; group <= segment.last_group_of(run); ++group) {
-      double category = entries.floors[segment.cell(group)];
+      double category = entries.lower_bounds[segment.cell(group)];
       int cell = first_cells[owner.y] + (category == category ? (int)category + 1 : 0);
-      for (int plane = 0; plane < trees.n_planes; ++plane)
-        built[((i64)slot * trees.n_planes + plane) * n_cells + cell] = segment.first_groups(plane, group + 1) - segment.first_groups(plane, group);
+      for (int channel = 0; channel < trees.n_channels; ++channel)
+        built[((i64)slot * trees.n_channels + channel) * n_cells + cell] = segment.first_groups(channel, group + 1) - segment.first_groups(channel, group);
     }
   }
 }
@@ -263,9 +263,9 @@ extern "C" __global__ void sum_categories(
 extern "C" __global__ void sum_squares(Trees trees, Runs runs, Sums* built, int n_cells, int first_node, int n_nodes) {
   for (i64 row = thread_id(); row < trees.n_rows; row += thread_count()) {
     i64 slot = runs.places[row] - first_node;
-    for (int plane = 0; slot >= 0 && slot < n_nodes && plane < trees.leaf_size; ++plane)
-      atomic_add(built + (slot * trees.n_planes + plane + 1) * n_cells - 1,
-                 square_of(trees, plane, fixed_pair(trees, plane, row, scale_of(trees.units[plane]))));
+    for (int channel = 0; slot >= 0 && slot < n_nodes && channel < trees.leaf_size; ++channel)
+      atomic_add(built + (slot * trees.n_channels + channel + 1) * n_cells - 1,
+                 square_of(trees, channel, fixed_pair(trees, channel, row, scale_of(trees.fixed_point_scale[channel]))));
   }
 }
 
@@ -317,11 +317,11 @@ extern "C" __global__ void pick_thresholds(Trees trees, Entries entries, Runs ru
     if (node.feature >= 0 && (score < trees.gain[at] || (score == trees.gain[at] && node.feature < segment.feature))) continue;
     node.feature = segment.feature, node.bin = 0, node.missing_left = segment.has_missing ? missing_left : NONE_MISSING;
     trees.gain[at] = score;
-    for (int plane = 0; plane < trees.n_planes; ++plane)
-      trees.left_sums[(i64)at * trees.n_planes + plane] = segment.left(plane, group + 1, missing_left);
-    // The threshold is NaN, the floor past the feature's last, if every present value goes left.
+    for (int channel = 0; channel < trees.n_channels; ++channel)
+      trees.left_sums[(i64)at * trees.n_channels + channel] = segment.left(channel, group + 1, missing_left);
+    // The threshold is NaN, the lower bound past the feature's last, if every present value goes left.
     int low = segment.cell(group), high = group + 1 < segment.n_groups ? segment.cell(group + 1) : entries.offsets[segment.feature + 1];
-    if (entries.are_bins) trees.threshold[at] = entries.floors[missing_left ? high : low + 1];
-    else trees.threshold[at] = group < segment.has_missing ? -POSITIVE_INFINITY : midpoint(entries.floors[low], entries.floors[high]);
+    if (entries.are_bins) trees.threshold[at] = entries.lower_bounds[missing_left ? high : low + 1];
+    else trees.threshold[at] = group < segment.has_missing ? -POSITIVE_INFINITY : midpoint(entries.lower_bounds[low], entries.lower_bounds[high]);
   }
 }

@@ -2,8 +2,8 @@
 // A double2 of sums holds (g, h) in real units; one of bounds holds (lower, upper).
 #include "state.cuh"
 
-__device__ inline double2 in_real(Sums sums, double2 units) {
-  return make_double2(sums.g * units.x, sums.h * units.y);
+__device__ inline double2 in_real(Sums sums, double2 scales) {
+  return make_double2(sums.g * scales.x, sums.h * scales.y);
 }
 
 // Nothing here is NaN, and fmin and fmax would spend several instructions on it.
@@ -33,9 +33,9 @@ __device__ inline double score_at(const Trees& trees, double2 sums, double weigh
 // The score of a node left whole.
 __device__ inline double node_score(const Trees& trees, int tree, i64 at) {
   double score = 0;
-  for (int plane = 0; plane < trees.leaf_size; ++plane) {
-    double2 sums = in_real(trees.sums[at * trees.n_planes + plane], trees.units[tree * trees.n_planes + plane]);
-    score += trees.is_plain ? plain_score(trees, sums) : score_at(trees, sums, trees.weights[at * trees.leaf_size + plane]);
+  for (int channel = 0; channel < trees.leaf_size; ++channel) {
+    double2 sums = in_real(trees.sums[at * trees.n_channels + channel], trees.fixed_point_scale[tree * trees.n_channels + channel]);
+    score += trees.is_plain ? plain_score(trees, sums) : score_at(trees, sums, trees.weights[at * trees.leaf_size + channel]);
   }
   return score;
 }
@@ -58,14 +58,14 @@ __device__ inline ChildWeights child_weights(const Trees& trees, double2 left, d
   return weights;
 }
 
-// One candidate split, scored plane by plane.
+// One candidate split, scored channel by channel.
 struct Candidate {
   double score = 0, left_hessian = 0, right_hessian = 0;
   bool refused = false;
 
-  __device__ void add(const Trees& trees, int plane, double2 left, double2 total, const double2* bounds, int direction) {
+  __device__ void add(const Trees& trees, int channel, double2 left, double2 total, const double2* bounds, int direction) {
     double2 right = make_double2(total.x - left.x, total.y - left.y);
-    if (plane == trees.leaf_size) {
+    if (channel == trees.leaf_size) {
       refused |= fmin(left.x, right.x) < trees.min_child_samples;
       return;
     }
@@ -77,7 +77,7 @@ struct Candidate {
       score = plain_score(trees, left) + plain_score(trees, right);
       return;
     }
-    ChildWeights weights = child_weights(trees, left, right, bounds[plane], direction);
+    ChildWeights weights = child_weights(trees, left, right, bounds[channel], direction);
     score += score_at(trees, left, weights.left) + score_at(trees, right, weights.right);
     refused |= weights.broken && trees.leaf_size == 1;
   }

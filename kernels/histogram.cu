@@ -1,12 +1,12 @@
 // Gradient and hessian histograms for some slots of one level.
 // Twin: gpuboost/backends/numpy/histogram.py.
 //
-// Features are taken a group of lanes at a time. The level's work, over all groups, planes and
+// Features are taken a group of lanes at a time. The level's work, over all groups, channels and
 // segments, is cut into equal shares, one a block. A block that has all of a segment's rows stores
 // its cells; blocks that share a segment add to them.
 //
 // Layout
-//   built    Sums [n_slots, n_trees, n_planes, n_cells]   output
+//   built    Sums [n_slots, n_trees, n_channels, n_cells]   output
 //   carries  int [blocks, n_counters]                     zero between launches
 // Launch
 //   grid     (any), the same for clear_shared and the kernel that follows it
@@ -35,9 +35,9 @@ struct Job {
   int least_share;   // Less work would not repay a block's adding.
 };
 
-// A block's part of one segment, for one group and plane.
+// A block's part of one segment, for one group and channel.
 struct Stretch {
-  int segment, plane, group, start, stop;
+  int segment, channel, group, start, stop;
   bool is_first, is_last;  // Of the segment's parts.
 
   __device__ bool is_whole() const { return is_first && is_last; }
@@ -52,7 +52,7 @@ __device__ __forceinline__ void for_each_stretch(const Trees& trees, const Codes
   int spacing = (n_segments + WARP - 1) / WARP;
   auto probe = [&](int index, int spacing) { return segment_at(min(index + (lane_id() + 1) * spacing, n_segments) - 1).work_so_far; };
   i64 coarse = probe(0, spacing), before = first ? listing.segments[first - 1].work_so_far : 0;
-  i64 pass_work = of_lane(coarse, WARP - 1) - before, work = pass_work * job.n_groups * trees.n_planes;
+  i64 pass_work = of_lane(coarse, WARP - 1) - before, work = pass_work * job.n_groups * trees.n_channels;
   i64 share = max((i64)job.least_share, (work + gridDim.x - 1) / gridDim.x), low = blockIdx.x * share;
   if (low >= work) return;
   int left = min(share, work - low), pass = low / pass_work, index = 0;
@@ -70,7 +70,7 @@ __device__ __forceinline__ void for_each_stretch(const Trees& trees, const Codes
     int stop = is_last ? segment.count : segment.count - (remaining - left);
     from = segment.work_so_far, left -= remaining;
     if (remaining && (is_last || stop > start))
-      visit(Stretch{index, pass % trees.n_planes, pass / trees.n_planes, segment.start + start, segment.start + stop, !start, is_last});
+      visit(Stretch{index, pass % trees.n_channels, pass / trees.n_channels, segment.start + start, segment.start + stop, !start, is_last});
   }
 }
 
@@ -81,17 +81,17 @@ struct Source {
   const Lane* lanes;
   Sums* cells;
   bool is_listed;
-  float2 scale;
-  int tree, plane;  // The plane is counted through all trees.
+  float2 inverse_scale;
+  int tree, channel;  // The channel is counted through all trees.
 
   __device__ Source(const Trees& trees, const Codes& codes, const Listing& listing, const Job& job, const Stretch& stretch) {
-    tree = stretch.segment % trees.n_trees, plane = tree * trees.n_planes + stretch.plane;
+    tree = stretch.segment % trees.n_trees, channel = tree * trees.n_channels + stretch.channel;
     rows = job.is_root ? nullptr : listing.rows + tree * listing.capacity;
     is_listed = !job.is_root && listing.pairs;
-    pairs = is_listed ? listing.pairs + tree * listing.capacity : trees.gradients + plane * trees.n_rows + codes.first_row;
+    pairs = is_listed ? listing.pairs + tree * listing.capacity : trees.gradients + channel * trees.n_rows + codes.first_row;
     lanes = job.lanes + (i64)tree * job.tree_lanes + stretch.group * WARP;
-    cells = job.built + ((i64)stretch.segment * trees.n_planes + stretch.plane) * job.n_cells;
-    scale = scale_of(trees.units[plane]);
+    cells = job.built + ((i64)stretch.segment * trees.n_channels + stretch.channel) * job.n_cells;
+    inverse_scale = scale_of(trees.fixed_point_scale[channel]);
   }
   __device__ u32 row(int place) const { return rows ? rows[place] : place; }
   __device__ float2 pair(int place, u32 row) const { return pairs[is_listed ? place : row]; }
@@ -137,15 +137,15 @@ struct Counters {
 
 __device__ int high_part(i64 value) { return (value - (int)value) >> 32; }
 
-// A counter wraps if, mirrored, it holds more than `room` when the term is added.
+// A counter wraps if, mirrored, it holds more than `headroom` when the term is added.
 struct Term {
-  int value, mirror, room;
+  int value, mirror, headroom;
 
-  __device__ Term(int value) : value(value), mirror(value >> 31), room(LARGEST_INT - (value ^ mirror) + mirror) {}
-  __device__ bool wraps(int before) const { return (before ^ mirror) > room; }
+  __device__ Term(int value) : value(value), mirror(value >> 31), headroom(LARGEST_INT - (value ^ mirror) + mirror) {}
+  __device__ bool wraps(int before) const { return (before ^ mirror) > headroom; }
 };
 
-// Writes one channel of a lane's codes first, first + code_step, ...
+// Writes one component of a lane's codes first, first + code_step, ...
 template <int N> __device__ void write_cells(const i64 (&sums)[N], Sums* cells, const Lane& lane, int first, int code_step, bool stores) {
   i64* out = (i64*)(cells + lane.cell + first * lane.step) + (threadIdx.x & 1);
   int left = lane.n_codes - first;
@@ -162,19 +162,19 @@ template <int N> __device__ void write_cells(const i64 (&sums)[N], Sums* cells, 
 }
 
 __device__ void add_squares(const Trees& trees, const Job& job, const Source& source, const Stretch& stretch) {
-  if (!job.sums_squares || stretch.group || stretch.plane == trees.leaf_size) return;
+  if (!job.sums_squares || stretch.group || stretch.channel == trees.leaf_size) return;
   if (stretch.start + (int)threadIdx.x - lane_id() >= stretch.stop) return;
   Sums total = {0, 0};
 #pragma unroll 2
   for (int place = stretch.start + threadIdx.x; place < stretch.stop; place += blockDim.x)
-    total = total + square_of(trees, source.plane, fixed_pair(source.pair(place, source.row(place)), source.scale));
+    total = total + square_of(trees, source.channel, fixed_pair(source.pair(place, source.row(place)), source.inverse_scale));
   total = warp_sum(total);
   if (!lane_id()) atomic_add(source.cells + job.n_cells - 1, total);
 }
 
 // Zeroes the cells that blocks of the next launch add to.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS) clear_shared(Trees trees, Codes codes, Listing listing, Job job) {
-  for (i64 i = thread_id(); job.sums_squares && i < (i64)job.n_slots * trees.n_trees * trees.n_planes; i += thread_count())
+  for (i64 i = thread_id(); job.sums_squares && i < (i64)job.n_slots * trees.n_trees * trees.n_channels; i += thread_count())
     job.built[(i + 1) * job.n_cells - 1] = {0, 0};
   for_each_stretch(trees, codes, listing, job, [&](const Stretch& stretch) {
     if (stretch.is_first || !stretch.is_last) return;
@@ -190,7 +190,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) clear_shared(Trees tr
 // With WIDTH 16, one thread takes a whole row and the banks hold two copies of the lanes.
 // Returns whether a counter carried.
 __device__ __forceinline__ bool add_narrow_rows(
-    const u32* rows, const float2* pairs, bool is_listed, float2 scale, const u8* base,
+    const u32* rows, const float2* pairs, bool is_listed, float2 inverse_scale, const u8* base,
     u32 stride, u32 start, u32 stop, u32 step, int* carries) {
   const int BATCH = 4;  // Cells whose atomics are in flight together.
   int half = threadIdx.x & 1, turn = threadIdx.x >> 1 & 15;
@@ -201,7 +201,7 @@ __device__ __forceinline__ bool add_narrow_rows(
     hold(banks[j] = 0x0c080400 ^ 0x04040404 * (16 * half + turn) ^ 0x10101010 * j);
     hold(selectors[j] = (0xcc04 | (turn & 3) << 4) ^ 0x11 * j);
   }
-  hold(scale.x), hold(scale.y), hold(rows), hold(pairs), hold(base), hold(step);
+  hold(inverse_scale.x), hold(inverse_scale.y), hold(rows), hold(pairs), hold(base), hold(step);
   Counters counters(carries);
 
   // Each row's codes are loaded one turn ahead, and its number two turns ahead.
@@ -217,7 +217,7 @@ __device__ __forceinline__ bool add_narrow_rows(
   for (load(place); place < stop; place += step) {
     uint4 held = turn & 4 ? make_uint4(next_codes.y, next_codes.x, next_codes.w, next_codes.z) : next_codes;
     if (turn & 8) held = make_uint4(held.z, held.w, held.x, held.y);
-    float2 pair = in_units(next_pair, scale);
+    float2 pair = in_units(next_pair, inverse_scale);
     load(place + step);
     u32 words[4] = {held.x, held.y, held.z, held.w};
     auto address = [&](int j) { return permute(words[j / 4], banks[j / 4], selectors[j % 4]); };
@@ -242,13 +242,13 @@ __device__ __forceinline__ bool add_narrow_rows(
       }
 #pragma unroll
       for (int j = 0; j < BATCH; ++j) g_most = max(g_most, g_before[j] ^ g.mirror), h_most = max(h_most, h_before[j]);
-      auto carry_wraps = [&](const Term& term, const int (&before)[BATCH], int channel) {
+      auto carry_wraps = [&](const Term& term, const int (&before)[BATCH], int component) {
 #pragma unroll
         for (int j = 0; j < BATCH; ++j)
-          if (term.wraps(before[j])) counters.carry(addresses[j] + 4 * WARP * channel, term.mirror | 1);
+          if (term.wraps(before[j])) counters.carry(addresses[j] + 4 * WARP * component, term.mirror | 1);
       };
-      if (g_most > g.room) carry_wraps(g, g_before, 0);
-      if (h_most > h.room || h.mirror) carry_wraps(h, h_before, 1);  // Hessians are seldom negative.
+      if (g_most > g.headroom) carry_wraps(g, g_before, 0);
+      if (h_most > h.headroom || h.mirror) carry_wraps(h, h_before, 1);  // Hessians are seldom negative.
     }
   }
   return counters.carried;
@@ -269,7 +269,7 @@ __device__ __forceinline__ void build_tiles(
     int start = stretch.start + threadIdx.x * 16 / WIDTH;
     if (__any_sync(ALL_LANES, is_wanted) && start < stretch.stop)
       counters.carried = add_narrow_rows(
-          source.rows, source.pairs, source.is_listed, source.scale, base, stride, start, stretch.stop, blockDim.x * 16 / WIDTH, counters.high);
+          source.rows, source.pairs, source.is_listed, source.inverse_scale, base, stride, start, stretch.stop, blockDim.x * 16 / WIDTH, counters.high);
     // Two threads take the g and h of each lane, and the rest of the block the next codes.
     int lane = threadIdx.x / 2 % WIDTH, code_step = blockDim.x / 2 / WIDTH;
     Lane own = source.lanes[lane];
@@ -322,7 +322,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS) build_wide(Trees tree
       for (int j = 0; j < AT_ONCE; ++j) {
         bool counts = first + j * step < stretch.stop && held[j] < (u32)own.n_codes;
         held[j] += own.counter;
-        totals[j] = counts ? fixed_pair(pairs[j], source.scale) : Sums{0, 0};
+        totals[j] = counts ? fixed_pair(pairs[j], source.inverse_scale) : Sums{0, 0};
         if (counts) totals[j] = totals[j] + Sums{atomicAdd(counters.low + held[j], (int)totals[j].g), atomicAdd(counters.low + to_h + held[j], (int)totals[j].h)};
       }
       int carried = 0;

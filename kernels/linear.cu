@@ -62,9 +62,9 @@ struct Visit {
 
   __device__ bool is_finite() const { return max(descent.peaks[sums], descent.peaks[sums + 1]) < magnitude(POSITIVE_INFINITY); }
 
-  __device__ double scale(int channel) const {
+  __device__ double scale(int component) const {
     int exponent;
-    frexp(__longlong_as_double(descent.peaks[sums + channel]), &exponent);
+    frexp(__longlong_as_double(descent.peaks[sums + component]), &exponent);
     return ldexp(1.0, descent.term_bits - max(exponent, LEAST_EXPONENT));
   }
 
@@ -86,10 +86,10 @@ extern "C" __global__ void find_term_peaks(Descent descent, int first) {
     visit.walk([&](double g, double slope, double x) {
       peaks[0] = max(peaks[0], magnitude(g * x)), peaks[1] = max(peaks[1], magnitude(slope * x));
     });
-    for (int channel = 0; channel < 2; ++channel) {
-      i64 peak = peaks[channel];
+    for (int component = 0; component < 2; ++component) {
+      i64 peak = peaks[component];
       for (int distance = WARP / 2; distance; distance /= 2) peak = max(peak, __shfl_xor_sync(ALL_LANES, peak, distance));
-      if (!lane_id() && peak) atomicMax(descent.peaks + visit.sums + channel, peak);
+      if (!lane_id() && peak) atomicMax(descent.peaks + visit.sums + component, peak);
     }
     if (!blockIdx.y && !threadIdx.x) descent.found[visit.step] = descent.weights[visit.weight];
   }
@@ -102,9 +102,9 @@ extern "C" __global__ void add_terms(Descent descent, int first) {
     double g_scale = visit.scale(0), h_scale = visit.scale(1);
     i64 totals[2] = {0, 0};
     visit.walk([&](double g, double slope, double x) { totals[0] += (i64)(g * x * g_scale), totals[1] += (i64)(slope * x * h_scale); });
-    for (int channel = 0; channel < 2; ++channel) {
-      i64 total = warp_sum(totals[channel]);
-      if (!lane_id() && total) atomic_add(descent.totals + visit.sums + channel, total);
+    for (int component = 0; component < 2; ++component) {
+      i64 total = warp_sum(totals[component]);
+      if (!lane_id() && total) atomic_add(descent.totals + visit.sums + component, total);
     }
   }
 }

@@ -7,12 +7,12 @@
 // Launch: grid (any).
 #include "items.cuh"
 
-// taken[plane, i] = values[plane, index[i]]. The index is of i64 if `is_long`, of int if not, or null for i itself.
+// taken[array, i] = values[array, index[i]]. The index is of i64 if `is_long`, of int if not, or null for i itself.
 extern "C" __global__ void take(
-    const double* __restrict__ values, int n_planes, i64 n_values, const void* index, int is_long, i64 n_taken, double* __restrict__ taken) {
+    const double* __restrict__ values, int n_arrays, i64 n_values, const void* index, int is_long, i64 n_taken, double* __restrict__ taken) {
   for (i64 i = thread_id(); i < n_taken; i += thread_count()) {
     i64 source = !index ? i : is_long ? ((const i64*)index)[i] : ((const int*)index)[i];
-    for (int plane = 0; plane < n_planes; ++plane) taken[plane * n_taken + i] = values[plane * n_values + source];
+    for (int array = 0; array < n_arrays; ++array) taken[array * n_taken + i] = values[array * n_values + source];
   }
 }
 
@@ -68,7 +68,7 @@ __device__ double sum_between(const i64* sums, i64 start, i64 stop) {
 }
 
 // scores  double [n_rows]      by place
-// sums    i64 [2, n_rows]      one running sum through both planes
+// sums    i64 [2, n_rows]      one running sum through both components
 // rank    int [n_rows]         null for a single query
 // steps   double [4, n_rows]
 extern "C" __global__ void curve_steps(
@@ -76,9 +76,9 @@ extern "C" __global__ void curve_steps(
   for (i64 place = thread_id(); place < n_rows; place += thread_count()) {
     bool is_last = place + 1 == n_rows || scores[place + 1] != scores[place] || (rank && !rank[place + 1]);
     i64 start = rank ? place - rank[place] : 0, first = is_last ? end_of_run(scores, place, start, -1) : 0;
-    for (i64 plane = 0; plane <= n_rows; plane += n_rows) {
-      steps[plane + place] = is_last ? sum_between(sums, plane + start, plane + first) : 0;
-      steps[2 * n_rows + plane + place] = is_last ? sum_between(sums, plane + start, plane + place + 1) : 0;
+    for (i64 component = 0; component <= n_rows; component += n_rows) {
+      steps[component + place] = is_last ? sum_between(sums, component + start, component + first) : 0;
+      steps[2 * n_rows + component + place] = is_last ? sum_between(sums, component + start, component + place + 1) : 0;
     }
   }
 }

@@ -105,7 +105,7 @@ __device__ inline void add_terms(const Ranking& r, i64 row, Terms terms) {
 // So a long query costs such a row one atomic a warp.
 template <bool IS_PLAIN> __device__ void pair_with_top(Ranking r) {
   extern __shared__ i64 shared[];
-  i64(*waiting)[WARP + 1] = (i64(*)[WARP + 1])shared + threadIdx.x / WARP * 2 * RANKS_AT_ONCE;  // [rank, plane, lane]
+  i64(*waiting)[WARP + 1] = (i64(*)[WARP + 1])shared + threadIdx.x / WARP * 2 * RANKS_AT_ONCE;  // [rank, g or h, lane]
   if (IS_PLAIN) r.n_positions = 0, r.swap = r.swap == SWAP_NDCG ? SWAP_NDCG : 0;  // Lets the compiler drop the rest.
   int lane = lane_id();
   for (i64 i = thread_id(); i - lane < r.n_rows; i += thread_count()) {

@@ -114,11 +114,11 @@ __device__ __forceinline__ void route_block(
     const Trees& trees, const Codes& codes, const Listing& listing, const Moves& moves, const Level& parents, const Level& level) {
   extern __shared__ Rule rules[];  // For the nodes of earlier levels, then for each parent.
   __shared__ int n_staged;
-  int room = PLAIN ? WIDEST_PLAIN : max(parents.width, level.width);
-  int *edges = (int*)(rules + 1 + room), *counts = edges + room, *begins = counts + room, *shifts = begins + room, *staged = shifts + room;
+  int widest = PLAIN ? WIDEST_PLAIN : max(parents.width, level.width);
+  int *edges = (int*)(rules + 1 + widest), *counts = edges + widest, *begins = counts + widest, *shifts = begins + widest, *staged = shifts + widest;
   int tree = blockIdx.y, thread = threadIdx.x, id_bytes = PLAIN ? 1 : moves.id_bytes, row_step = gridDim.x * (THREADS * ROWS);
   const Node* nodes = trees.nodes + node_index(trees, tree, 0);
-  const float2* pairs = trees.gradients + (i64)tree * trees.n_planes * trees.n_rows + codes.first_row;
+  const float2* pairs = trees.gradients + (i64)tree * trees.n_channels * trees.n_rows + codes.first_row;
   u8* tree_ids = (u8*)moves.ids + (i64)tree * codes.n_rows * id_bytes;
 
 #pragma unroll 1
@@ -212,7 +212,7 @@ __device__ __forceinline__ void route_block(
 }
 
 // For levels of up to 2,048 nodes. A block takes 512 rows times 4, 8 and 2 at a turn.
-// Launch: grid (any, n_trees), block 512, shared 8 + 24 * room + 4 * a turn's rows.
+// Launch: grid (any, n_trees), block 512, shared 8 + 24 * widest + 4 * a turn's rows.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) route_rows(
     Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level) {
   route_block<false, 4>(trees, codes, listing, moves, parents, level);
@@ -232,7 +232,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) route_few_rows(
 extern "C" __global__ void route_rows_singly(Trees trees, Codes codes, Listing listing, Moves moves, Level parents, Level level) {
   int tree = blockIdx.y;
   const Node* nodes = trees.nodes + node_index(trees, tree, 0);
-  const float2* pairs = trees.gradients + (i64)tree * trees.n_planes * trees.n_rows + codes.first_row;
+  const float2* pairs = trees.gradients + (i64)tree * trees.n_channels * trees.n_rows + codes.first_row;
   clear_histograms(moves);
   for (i64 row = thread_id(); row < codes.n_rows; row += thread_count()) {
     i64 id = (i64)tree * codes.n_rows + row;

@@ -13,8 +13,8 @@
 
 __device__ double importance_of(const Trees& trees, const float2* pairs, i64 row) {
   double squares = 0;
-  for (int plane = 0; plane < trees.leaf_size; ++plane) {
-    double g = widen(pairs[plane * trees.n_rows + row].x), h = widen(pairs[plane * trees.n_rows + row].y);
+  for (int channel = 0; channel < trees.leaf_size; ++channel) {
+    double g = widen(pairs[channel * trees.n_rows + row].x), h = widen(pairs[channel * trees.n_rows + row].y);
     squares += g * g + 0.1 * h * h;
   }
   return sqrt(squares);
@@ -58,8 +58,8 @@ extern "C" __global__ void find_limits(Sums* buckets, const int2* sources, const
 #pragma unroll
   for (int j = 0; j < RUN; ++j) {
     light = light + run[j];
-    double room = goal - (all.g - light.g);
-    if (room > 0) limit = fmin(limit, light.h * unit / room);
+    double remaining = goal - (all.g - light.g);
+    if (remaining > 0) limit = fmin(limit, light.h * unit / remaining);
   }
   limit = block_reduce(limit, POSITIVE_INFINITY, [](double a, double b) { return fmin(a, b); });
   if (!threadIdx.x) limits[blockIdx.x] = limit;
@@ -73,16 +73,16 @@ extern "C" __global__ void sample_rows(
   i64 n = trees.n_rows;
   u64 key = mix(trees.keys[tree], ROW_STREAM);
   const float2* in = gradients + sources[tree].x * n;
-  float2* out = trees.gradients + (i64)tree * trees.n_planes * n;
+  float2* out = trees.gradients + (i64)tree * trees.n_channels * n;
   for (i64 row = thread_id(); row < n; row += thread_count()) {
     double chance = limits ? fmin(importance_of(trees, in, row) / limits[tree], 1.0) : rate;
     bool kept = uniform(key, first_row + row) < chance;
-    for (int plane = 0; plane < trees.leaf_size; ++plane) {
-      float2 pair = kept ? in[plane * n + row] : make_float2(0, 0);
+    for (int channel = 0; channel < trees.leaf_size; ++channel) {
+      float2 pair = kept ? in[channel * n + row] : make_float2(0, 0);
       if (kept && limits) pair = make_float2(to_float(widen(pair.x) / chance), to_float(widen(pair.y) / chance));
-      out[plane * n + row] = pair;
+      out[channel * n + row] = pair;
     }
-    if (trees.n_planes > trees.leaf_size)
+    if (trees.n_channels > trees.leaf_size)
       out[trees.leaf_size * n + row] = make_float2(kept && (!weights || weights[sources[tree].y * n + row] > 0), 0);
   }
 }

@@ -27,8 +27,8 @@ struct Threshold {
 };
 
 // Reads RUN cells from `first` on, with zeros from `n_codes` on.
-template <int RUN> __device__ __forceinline__ void read_run(const Cells& cells, int plane, int first, int n_codes, bool keeps, Sums (&run)[RUN]) {
-  i64 at = cells.place(plane, first);
+template <int RUN> __device__ __forceinline__ void read_run(const Cells& cells, int channel, int first, int n_codes, bool keeps, Sums (&run)[RUN]) {
+  i64 at = cells.place(channel, first);
   int count = n_codes - first;
   const Sums* built = cells.built + at;
 #pragma unroll
@@ -75,10 +75,10 @@ struct RoughScore {
   i64 least_hessian, whole_alpha;
   float lambda, alpha_fraction;
 
-  __device__ RoughScore(const Trees& trees, Sums total, double2 units) : total(total) {
-    double alpha = fmin(trees.reg_alpha * inverse(units.x), 0x1p60);
-    least_hessian = max((i64)ceil(fmin(trees.least_hessian * inverse(units.y), 0x1p60)), 1LL);
-    lambda = trees.reg_lambda * inverse(units.y);
+  __device__ RoughScore(const Trees& trees, Sums total, double2 scales) : total(total) {
+    double alpha = fmin(trees.reg_alpha * inverse(scales.x), 0x1p60);
+    least_hessian = max((i64)ceil(fmin(trees.least_hessian * inverse(scales.y), 0x1p60)), 1LL);
+    lambda = trees.reg_lambda * inverse(scales.y);
     whole_alpha = alpha, alpha_fraction = alpha - whole_alpha;
   }
   template <bool SHRINKS> __device__ float of_side(Sums sums) const {
@@ -94,7 +94,7 @@ struct RoughScore {
   __device__ static float least_rival(float best) { return fmaxf(best * (1 - 0x1p-18f) - 0x1p-20f, 0); }
 };
 
-// One plane, and no limits on weights. An empty cell's splits tie with a neighbour's and lose, so
+// One channel, and no limits on weights. An empty cell's splits tie with a neighbour's and lose, so
 // only those just after a cell with rows are tried, or with missing left, just before one. SHRINKS
 // allows for reg_alpha, and WIDE for more than 256 codes.
 template <bool SHRINKS, bool WIDE>
@@ -107,10 +107,10 @@ __device__ __forceinline__ void search_plain(const Trees& trees, const Scan& sca
   Lane lane = panels[panel * PANEL + threadIdx.x % PANEL];
   Cells cells(trees, scan, level, above, blockIdx.x / n_panels, lane);
   Sums total = trees.sums[cells.node], carry = {0, 0}, best_left = {0, 0};
-  double2 units = trees.units[cells.tree];
+  double2 scales = trees.fixed_point_scale[cells.tree];
   if (!cells.is_open) return;
   int height = of_lane(lane.n_codes, 0), n_codes = cells.is_allowed || (cells.is_built && cells.derived) ? lane.n_codes : 0;
-  RoughScore rough(trees, total, units);
+  RoughScore rough(trees, total, scales);
   Best best = Best::none();
 
   // A wide feature has a power of two of bins, as a rule, so its runs leave out the missing code.
@@ -148,7 +148,7 @@ __device__ __forceinline__ void search_plain(const Trees& trees, const Scan& sca
 #pragma unroll
       for (int j = 0; j < RUN; ++j)
         if (j <= last) left = left + run[j];
-      double score = plain_score(trees, in_real(left, units)) + plain_score(trees, in_real(total - left, units));
+      double score = plain_score(trees, in_real(left, scales)) + plain_score(trees, in_real(total - left, scales));
       Best own = {score, Threshold{lane.feature, first + last, missing_left != 0, has_missing}.order()};
       if (own.beats(best)) best = own, best_left = left;
     }
@@ -174,7 +174,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_plain_wide(Trees t
   search_plain<true, true>(trees, scan, level, above, panels, n_panels);
 }
 
-// Any number of planes, and any limits. carries Sums [blocks, n_planes, 8] is scratch.
+// Any number of channels, and any limits. carries Sums [blocks, n_channels, 8] is scratch.
 template <int RUN> __device__ __forceinline__ void search_thresholds(
     const Trees& trees, const Scan& scan, const Level& level, const Level& above, const Lane* panels, int n_panels, Sums* carries) {
   int panel = blockIdx.x % n_panels, index = blockIdx.x / n_panels;
@@ -185,25 +185,25 @@ template <int RUN> __device__ __forceinline__ void search_thresholds(
   int direction = trees.monotone ? trees.monotone[lane.feature] : 0;
   bool has_missing = cells.is_allowed && cells.any(trees, 0);
   const double2* bounds = trees.bounds + cells.node * trees.leaf_size;
-  carries += (cells.task * n_panels + panel) * trees.n_planes * PANEL + threadIdx.x % PANEL;
+  carries += (cells.task * n_panels + panel) * trees.n_channels * PANEL + threadIdx.x % PANEL;
   Best best = Best::none();
 
   for (int missing_left = 0; missing_left <= (__any_sync(ALL_LANES, has_missing) != 0); ++missing_left)
     for (int first = threadIdx.x / PANEL * RUN, start = 0; start < height; first += RUNS * RUN, start += RUNS * RUN) {
       bool takes_part = cells.is_allowed && first < n_codes && missing_left <= has_missing, goes_on = start + RUNS * RUN < height;
       Candidate candidates[RUN];
-      for (int plane = 0; plane < trees.n_planes; ++plane) {
-        double2 units = trees.units[cells.tree * trees.n_planes + plane];
-        double2 total = in_real(trees.sums[cells.node * trees.n_planes + plane], units);
-        Sums run[RUN], carry = start ? carries[plane * PANEL] : Sums{0, 0};
-        read_run(cells, plane, first, n_codes, !missing_left, run);
+      for (int channel = 0; channel < trees.n_channels; ++channel) {
+        double2 scales = trees.fixed_point_scale[cells.tree * trees.n_channels + channel];
+        double2 total = in_real(trees.sums[cells.node * trees.n_channels + channel], scales);
+        Sums run[RUN], carry = start ? carries[channel * PANEL] : Sums{0, 0};
+        read_run(cells, channel, first, n_codes, !missing_left, run);
         if (!first && !missing_left) run[0] = {0, 0};
         Sums left = sums_before(run, carry, goes_on);
-        if (goes_on && threadIdx.x < PANEL) carries[plane * PANEL] = carry;
+        if (goes_on && threadIdx.x < PANEL) carries[channel * PANEL] = carry;
         __syncthreads();
         if (!takes_part) continue;
 #pragma unroll
-        for (int j = 0; j < RUN; ++j) candidates[j].add(trees, plane, in_real(left = left + run[j], units), total, bounds, direction);
+        for (int j = 0; j < RUN; ++j) candidates[j].add(trees, channel, in_real(left = left + run[j], scales), total, bounds, direction);
       }
 #pragma unroll
       for (int j = 0; j < RUN; ++j)
@@ -217,12 +217,12 @@ template <int RUN> __device__ __forceinline__ void search_thresholds(
   if (best.exists()) {
     int winner = __ffs(__ballot_sync(ALL_LANES, lane.n_codes && lane.feature == won.feature)) - 1;
     Cells own(trees, scan, level, above, index, of_lane(lane, winner));
-    for (int plane = 0; plane < trees.n_planes; ++plane) {
+    for (int channel = 0; channel < trees.n_channels; ++channel) {
       Sums left = {0, 0};
 #pragma unroll 4
-      for (int code = !won.missing_left + lane_id(); code <= won.bin; code += WARP) left = left + own(plane, code);
+      for (int code = !won.missing_left + lane_id(); code <= won.bin; code += WARP) left = left + own(channel, code);
       left = warp_sum(left);
-      if (!lane_id()) offered_sums(trees, scan, cells, panel)[plane] = left;
+      if (!lane_id()) offered_sums(trees, scan, cells, panel)[channel] = left;
     }
   }
   make_offer(trees, scan, cells, panel, won.offer(best.score));
@@ -236,6 +236,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_thresholds(
 // For min_child_samples, with one output and no limits on weights. Knowing that, the compiler drops the rest.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) scan_counted(
     Trees trees, Scan scan, Level level, Level above, const Lane* panels, int n_panels, Sums* carries) {
-  trees.n_planes = 2, trees.leaf_size = trees.is_plain = 1, trees.monotone = nullptr;
+  trees.n_channels = 2, trees.leaf_size = trees.is_plain = 1, trees.monotone = nullptr;
   search_thresholds<8>(trees, scan, level, above, panels, n_panels, carries);
 }

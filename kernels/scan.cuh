@@ -12,12 +12,12 @@ struct alignas(16) Offer {
 };
 
 struct Scan {
-  const Sums* built;    // [slots, n_trees, n_planes, n_cells]
+  const Sums* built;    // [slots, n_trees, n_channels, n_cells]
   Sums* derived;        // the same shape, or null
   const Sums* parents;  // the level above, or null
   const u8* allowed;    // [n_trees, width, n_features], or null
   Offer* offers;        // [n_nodes, n_trees, n_offers]
-  Sums* left_sums;      // [n_nodes, n_trees, n_offers, n_planes]
+  Sums* left_sums;      // [n_nodes, n_trees, n_offers, n_channels]
   u32* sets;            // [n_nodes, n_trees, n_words]
   int* arrivals;        // [n_nodes, n_trees]
   int n_cells;
@@ -49,17 +49,17 @@ struct Cells {
   const Sums *built, *parent;
   Sums* derived;
   i64 node, task;  // In the trees' arrays, and in the scan's own.
-  int tree, step, plane_cells;
+  int tree, step, channel_cells;
   bool is_open;     // The node is heavy enough to split.
   bool is_built;    // The tree has this feature.
   bool is_allowed;  // So has the node.
 
   __device__ Cells(const Trees& trees, const Scan& scan, const Level& level, const Level& above, int index, const Lane& lane) {
     int position = (scan.first_slot << level.subtracts) + index;
-    tree = blockIdx.y, step = lane.step, plane_cells = scan.n_cells;
+    tree = blockIdx.y, step = lane.step, channel_cells = scan.n_cells;
     node = node_index(trees, tree, level.first + position), task = (i64)index * trees.n_trees + tree;
     int role = trees.nodes[node].role, up = trees.nodes[node].parent;
-    double hessian = trees.sums[node * trees.n_planes].h * trees.units[tree * trees.n_planes].y;
+    double hessian = trees.sums[node * trees.n_channels].h * trees.fixed_point_scale[tree * trees.n_channels].y;
     // These loads go out together, so none of them has a condition.
     int up_role = trees.nodes[node_index(trees, tree, max(up, 0))].role;
     u8 in_tree = trees.features[(i64)tree * trees.n_features + lane.feature];
@@ -67,7 +67,7 @@ struct Cells {
     is_open = (role != UNUSED) & ((trees.leaf_size > 1) | (hessian >= 2 * trees.least_hessian));
     is_built = (lane.n_codes > 0) & (in_tree > 0), is_allowed = is_built & (in_node > 0);
 
-    auto start = [&](int slot) { return ((i64)slot * trees.n_trees + tree) * trees.n_planes * plane_cells + lane.cell; };
+    auto start = [&](int slot) { return ((i64)slot * trees.n_trees + tree) * trees.n_channels * channel_cells + lane.cell; };
     int up_slot = above.subtracts ? (up - above.first) / 2 + (up_role == DERIVED) * (above.width / 2) : up - above.first;
     bool subtracts = level.subtracts & (role == DERIVED);
     built = scan.built + start(index >> level.subtracts);
@@ -75,28 +75,28 @@ struct Cells {
     derived = subtracts && scan.derived ? scan.derived + start(index / 2) : nullptr;
   }
 
-  __device__ i64 place(int plane, int code) const { return (i64)plane * plane_cells + code * step; }
+  __device__ i64 place(int channel, int code) const { return (i64)channel * channel_cells + code * step; }
 
-  __device__ Sums operator()(int plane, int code) const {
-    Sums own = built[place(plane, code)];
-    return parent ? parent[place(plane, code)] - own : own;
+  __device__ Sums operator()(int channel, int code) const {
+    Sums own = built[place(channel, code)];
+    return parent ? parent[place(channel, code)] - own : own;
   }
 
-  __device__ Sums keep(int plane, int code) const {
-    Sums cell = (*this)(plane, code);
-    if (derived) derived[place(plane, code)] = cell;
+  __device__ Sums keep(int channel, int code) const {
+    Sums cell = (*this)(channel, code);
+    if (derived) derived[place(channel, code)] = cell;
     return cell;
   }
 
   __device__ bool any(const Trees& trees, int code) const {
     bool found = false;
-    for (int plane = 0; plane < trees.n_planes; ++plane) found |= (*this)(plane, code).any();
+    for (int channel = 0; channel < trees.n_channels; ++channel) found |= (*this)(channel, code).any();
     return found;
   }
 };
 
 __device__ inline Sums* offered_sums(const Trees& trees, const Scan& scan, const Cells& cells, int index) {
-  return scan.left_sums + (cells.task * scan.n_offers + index) * trees.n_planes;
+  return scan.left_sums + (cells.task * scan.n_offers + index) * trees.n_channels;
 }
 
 // One warp calls this, once the block has written the offer's sums and set. Equal scores go to the
@@ -115,25 +115,25 @@ __device__ inline void make_offer(const Trees& trees, const Scan& scan, const Ce
   // Each lane keeps its best offer whole, which saves a trip to memory for the winner.
   Best best = Best::none();
   Offer won = {};
-  Sums first_plane = {};
+  Sums first_channel = {};
 #pragma unroll 2
   for (int other = lane_id(); other < scan.n_offers; other += WARP) {
     Offer own = offers[other];
     Sums sums = *offered_sums(trees, scan, cells, other);
     Best claim = {own.score, (u64)own.feature << 32 | other};
-    if (claim.beats(best)) best = claim, won = own, first_plane = sums;
+    if (claim.beats(best)) best = claim, won = own, first_channel = sums;
   }
   int winner = best_lane(best);
   if (lane_id() == winner && best.exists()) {
     Node& node = trees.nodes[cells.node];
     node.feature = won.feature, node.bin = won.bin, node.missing_left = won.missing_left;
-    trees.gain[cells.node] = won.score, trees.left_sums[cells.node * trees.n_planes] = first_plane;
+    trees.gain[cells.node] = won.score, trees.left_sums[cells.node * trees.n_channels] = first_channel;
   }
-  if (trees.n_planes == 1 && !trees.set_words) return;
+  if (trees.n_channels == 1 && !trees.set_words) return;
   best = of_lane(best, winner), won = of_lane(won, winner);
   if (!best.exists()) return;
   const Sums* sums = offered_sums(trees, scan, cells, (u32)best.order);
-  for (int plane = 1 + lane_id(); plane < trees.n_planes; plane += WARP) trees.left_sums[cells.node * trees.n_planes + plane] = sums[plane];
+  for (int channel = 1 + lane_id(); channel < trees.n_channels; channel += WARP) trees.left_sums[cells.node * trees.n_channels + channel] = sums[channel];
   for (int word = lane_id(); won.n_words && word < trees.set_words; word += WARP)
     trees.sets[cells.node * trees.set_words + word] = word < won.n_words ? scan.sets[cells.task * scan.n_words + won.first_word + word] : 0;
 }

@@ -139,17 +139,17 @@ __device__ inline Points rate_of(const Split& at, int way, int side, const Point
 
 // The splits above the current node. Threads are innermost, so shared memory has no bank conflicts.
 template <bool INTERACTIONS> struct Stack {
-  static constexpr int PLANES = 2 + INTERACTIONS;
-  static constexpr int FRAME_BYTES = BLOCK * (PLANES * sizeof(Points) + sizeof(int2));
+  static constexpr int CHANNELS = 2 + INTERACTIONS;
+  static constexpr int FRAME_BYTES = BLOCK * (CHANNELS * sizeof(Points) + sizeof(int2));
   char* base;
 
-  __device__ Points& plane(int depth, int index) const { return ((Points*)(base + depth * FRAME_BYTES))[index * BLOCK + threadIdx.x]; }
-  __device__ Points& arriving(int depth) const { return plane(depth, 0); }
-  __device__ Points& left_average(int depth) const { return plane(depth, 1); }
-  __device__ Points& rate(int depth) const { return plane(depth, PLANES - 1); }
+  __device__ Points& channel(int depth, int index) const { return ((Points*)(base + depth * FRAME_BYTES))[index * BLOCK + threadIdx.x]; }
+  __device__ Points& arriving(int depth) const { return channel(depth, 0); }
+  __device__ Points& left_average(int depth) const { return channel(depth, 1); }
+  __device__ Points& rate(int depth) const { return channel(depth, CHANNELS - 1); }
   // (node << 2 | Way, column)
   __device__ int2& mark(int depth) const {
-    return ((int2*)(base + depth * FRAME_BYTES + PLANES * BLOCK * sizeof(Points)))[threadIdx.x];
+    return ((int2*)(base + depth * FRAME_BYTES + CHANNELS * BLOCK * sizeof(Points)))[threadIdx.x];
   }
 };
 

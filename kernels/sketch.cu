@@ -108,22 +108,22 @@ extern "C" __global__ void find_places(Sketch sketch, int2* places) {
 }
 
 extern "C" __global__ void write_cuts(
-    const double* cell_floors, const int* values, const int* places, const int* bins, i64 n_cuts, double* floors, int* firsts) {
+    const double* cell_lower_bounds, const int* values, const int* places, const int* bins, i64 n_cuts, double* lower_bounds, int* firsts) {
   for (i64 cut = thread_id(); cut < n_cuts; cut += thread_count()) {
     int place = max(places[cut], places[max(cut - 1, 0LL)]), above = values[place + 1];
-    floors[bins[cut]] = midpoint(cell_floors[values[place]], cell_floors[above]);
+    lower_bounds[bins[cut]] = midpoint(cell_lower_bounds[values[place]], cell_lower_bounds[above]);
     firsts[bins[cut]] = above;
   }
 }
 
 // The threshold is NaN if every present value goes left. Unused nodes may hold anything.
-extern "C" __global__ void note_thresholds(Trees trees, Level level, const int* offsets, const double* floors) {
+extern "C" __global__ void note_thresholds(Trees trees, Level level, const int* offsets, const double* lower_bounds) {
   for (i64 at = level.first + thread_id(); at < level.first + level.width; at += thread_count()) {
     Node node = trees.nodes[at];
     double threshold = 0;
     if (node.feature >= 0 && !trees.categorical[node.feature]) {
       int cell = offsets[node.feature] + max(node.bin, 0) + 1;
-      threshold = cell < offsets[node.feature + 1] ? floors[cell] : NOT_A_NUMBER;
+      threshold = cell < offsets[node.feature + 1] ? lower_bounds[cell] : NOT_A_NUMBER;
     }
     trees.threshold[at] = threshold;
   }

@@ -29,8 +29,8 @@ struct Level {
 
 struct Trees {
   Node* nodes;              // [n_trees, capacity]
-  Sums* sums;               // [n_trees, capacity, n_planes]
-  Sums* left_sums;          // [n_trees, capacity, n_planes]
+  Sums* sums;               // [n_trees, capacity, n_channels]
+  Sums* left_sums;          // [n_trees, capacity, n_channels]
   double* gain;             // [n_trees, capacity]
   double* threshold;        // [n_trees, capacity]
   double* weights;          // [n_trees, capacity, leaf_size]
@@ -38,9 +38,9 @@ struct Trees {
   double* values;           // [n_trees, capacity, leaf_size]
   u32* sets;                // [n_trees, capacity, set_words]
   int* ranked;              // [n_trees, capacity]
-  float2* gradients;        // [n_trees, n_planes, n_rows]
-  double2* units;           // [n_trees, n_planes]
-  double* square_units;     // [n_trees, n_planes]
+  float2* gradients;        // [n_trees, n_channels, n_rows]
+  double2* fixed_point_scale;  // [n_trees, n_channels]
+  double* square_scale;     // [n_trees, n_channels]
   const double* rate;       // [1]
   double* min_gain;         // [n_trees]
   int2* tally;              // [n_trees]
@@ -58,7 +58,7 @@ struct Trees {
   int n_trees;
   int capacity;
   int n_features;
-  int n_planes;
+  int n_channels;
   int leaf_size;
   int set_words;
   int is_plain;
@@ -129,7 +129,7 @@ __device__ inline int code_at(const Codes& codes, int place, u32 row) {
 __device__ inline bool is_zero(float2 pair) { return ((__float_as_uint(pair.x) | __float_as_uint(pair.y)) << 1) == 0; }
 
 // Units are powers of two between 2^-126 and 2^126, so their inverses are exact floats.
-__device__ inline float2 scale_of(double2 units) { return make_float2(inverse(units.x), inverse(units.y)); }
+__device__ inline float2 scale_of(double2 scales) { return make_float2(inverse(scales.x), inverse(scales.y)); }
 
 // A pair in units, still to be rounded. A positive hessian is at least one unit.
 __device__ inline float2 in_units(float2 pair, float2 scale) {
@@ -143,9 +143,9 @@ __device__ inline Sums fixed_pair(float2 pair, float2 scale) {
 }
 
 // A row's part in a histogram's last cell: g² rounded up to the square unit, and 1 if the row counts.
-__device__ inline Sums square_of(const Trees& trees, i64 plane, Sums pair) {
-  double g = pair.g * trees.units[plane].x;
-  return {(i64)ceil(g * g * inverse(trees.square_units[plane])), pair.any()};
+__device__ inline Sums square_of(const Trees& trees, i64 channel, Sums pair) {
+  double g = pair.g * trees.fixed_point_scale[channel].x;
+  return {(i64)ceil(g * g * inverse(trees.square_scale[channel])), pair.any()};
 }
 
 __device__ inline void atomic_add(Sums* total, Sums term) {

@@ -26,10 +26,10 @@ def fit(x, y, params=None, rounds=3, **matrix):
 
 def assert_same_trees(first, second):
     """Two boosters hold the same model, bit for bit."""
-    np.testing.assert_array_equal(first.model.intercept, second.model.intercept)
-    for entry in fields(first.model.forest):
+    np.testing.assert_array_equal(first._model.intercept, second._model.intercept)
+    for entry in fields(first._model.forest):
         np.testing.assert_array_equal(
-            getattr(first.model.forest, entry.name),
-            getattr(second.model.forest, entry.name),
+            getattr(first._model.forest, entry.name),
+            getattr(second._model.forest, entry.name),
             err_msg=entry.name,
         )

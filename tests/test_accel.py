@@ -199,7 +199,8 @@ SAVE = """
         xgb.XGBRanker(n_estimators=3).fit(frame, THREE, qid=np.arange(300) // 30),
         xgb.XGBRFRegressor(n_estimators=3).fit(frame, Y),
     ]
-    booster = xgb.train({"objective": "count:poisson", "max_depth": 1}, xgb.DMatrix(frame, THREE), 3)
+    booster = xgb.train({"objective": "count:poisson", "max_depth": 1},
+                        xgb.DMatrix(frame, THREE), 3)
     booster.save_model("model.json")
     expected = [each.predict(frame) for each in models], booster.inplace_predict(frame)
     joblib.dump((frame, models, booster, xgb.XGBRegressor(max_depth=2), expected), "models.pkl")
@@ -211,7 +212,8 @@ OPEN = """
     frame, models, booster, unfitted, expected = joblib.load("models.pkl")
     for model, predictions in zip(models, expected[0]):
         np.testing.assert_allclose(model.predict(frame), predictions, atol=1e-5)
-    assert list(models[1].classes_) == [0, 1, 2] and models[1].predict_proba(frame).shape == (300, 3)
+    assert list(models[1].classes_) == [0, 1, 2]
+    assert models[1].predict_proba(frame).shape == (300, 3)
     assert clone(models[1]).fit(frame, TWO).max_depth == unfitted.fit(X, Y).max_depth == 2
     for each in (booster, xgb.Booster(model_file="model.json")):
         np.testing.assert_allclose(each.inplace_predict(frame), expected[1], rtol=1e-5)

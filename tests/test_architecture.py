@@ -12,7 +12,7 @@ from gpuboost.objectives import OBJECTIVES
 
 # A module may import from its own layer and from earlier ones. The longest matching name counts.
 LAYERS = [
-    "caching config errors files model.float32 progress util",
+    "config errors util",
     "backends collective output params",
     "data growth memory metrics model objectives",
     "boosting callback explain.contributions explain.importance "

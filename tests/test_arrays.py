@@ -47,7 +47,7 @@ class HostTensor:
 
 
 def values_of(data, backend=CPU, **options):
-    return backend.to_host(read_whole(gb.DMatrix(data, **options).table, backend))
+    return backend.to_host(read_whole(gb.DMatrix(data, **options)._table, backend))
 
 
 def test_layouts_and_types_read_alike(backend):

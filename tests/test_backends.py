@@ -7,7 +7,7 @@ import gpuboost as gb
 from gpuboost.backends import CPU
 from gpuboost.backends.cuda import route
 from gpuboost.boosting import loop
-from gpuboost.data import binned
+from gpuboost.data.binning import binned
 from tests import emulator
 from tests.support import assert_same_trees, fit, low_cardinality
 
@@ -29,7 +29,7 @@ def test_widths_around_a_tile(cuda, n_features, reverse):
     emulator.state.reverse = reverse
     x, y = low_cardinality(300, n_features, missing=0.1)
     booster = assert_backends_agree(x[:, ::-1], y, {})
-    assert booster.model.forest.feature.max() == n_features - 1
+    assert booster._model.forest.feature.max() == n_features - 1
 
 
 @pytest.mark.parametrize("n_rows", [1, 2, 4097, 13_000])
@@ -45,7 +45,7 @@ def test_constant_and_all_missing_columns(cuda):
     x, y = low_cardinality(missing=0.3)
     x[:, 1], x[:, 4] = 7, np.nan
     x[:, 5] = np.where(y > 0, np.nan, 1)
-    used = assert_backends_agree(x, y, {}).model.forest.feature
+    used = assert_backends_agree(x, y, {})._model.forest.feature
     assert used[0] == 5
     assert not {1, 4} & set(used)
 
@@ -80,10 +80,10 @@ def test_depth_beyond_20(cuda):
     x = np.arange(26.0)[:, None]
     params = {"max_depth": 0, "lambda": 0, "eta": 1, "base_score": 0}
     booster = assert_backends_agree(x, 4 ** x[:, 0], params, 1)
-    assert booster.model.forest.packed.depths[0] > 12
+    assert booster._model.forest.packed.depths[0] > 12
     x = np.arange(60.0)[:, None]
     booster = assert_backends_agree(x, np.arange(60) % 2, params, 1)
-    assert booster.model.forest.packed.depths[0] > 20
+    assert booster._model.forest.packed.depths[0] > 20
 
 
 def test_a_budget_of_leaves_needs_no_wait_a_level(emulated):
@@ -91,7 +91,7 @@ def test_a_budget_of_leaves_needs_no_wait_a_level(emulated):
     x, params = np.arange(60.0)[:, None], {"max_depth": 0, "grow_policy": "lossguide", "eta": 0.01}
     params |= {"max_leaves": 40, "lambda": 0}
     booster = assert_backends_agree(x, np.arange(60) % 2, params, 4)
-    assert booster.model.forest.packed.depths.min() > 24
+    assert booster._model.forest.packed.depths.min() > 24
 
     def waits(n_rounds):
         before = emulated.waits
@@ -235,7 +235,7 @@ def test_prediction_kernels_equal_their_twin(cuda, dtype, n_features):
     x[rng.random(x.shape) < 0.1] = np.nan
     types = ["c"] + ["q"] * (n_features - 1)
     params = {"objective": "multi:softprob", "num_class": 3, "colsample_bynode": 0.5}
-    forest = fit(x, np.nan_to_num(x[:, 0]) % 3, params, feature_types=types).model.forest
+    forest = fit(x, np.nan_to_num(x[:, 0]) % 3, params, feature_types=types)._model.forest
     x[:6, 0] = -1, 0.5, 40, 1e9, np.inf, -np.inf
     x[6], x[7] = np.inf, -np.inf
 

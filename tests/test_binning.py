@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gpuboost.backends import CPU
-from gpuboost.data import cuts as cuts_module
-from gpuboost.data.binned import bin_table
-from gpuboost.data.cuts import find_cuts
+from gpuboost.data.binning import cuts as cuts_module
+from gpuboost.data.binning.binned import bin_table
+from gpuboost.data.binning.cuts import find_cuts
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import DenseTable, read_whole
 
@@ -16,7 +16,7 @@ def cuts_of(backend, x, max_bin=256, weight=None, types=None):
 
 
 def thresholds(cuts, feature=0):
-    return cuts.floors[cuts.offsets[feature] + 2 : cuts.offsets[feature + 1]]
+    return cuts.lower_bounds[cuts.offsets[feature] + 2 : cuts.offsets[feature + 1]]
 
 
 def test_few_values_are_cut_at_their_midpoints(backend):
@@ -57,7 +57,7 @@ def test_values_that_the_sample_misses_get_bins(backend, monkeypatch):
 @pytest.mark.parametrize("n_rows", [300, 3000])
 @pytest.mark.parametrize("max_bin", [2, 256, 1023, 2500])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_each_value_decodes_to_the_floor_of_its_bin(backend, dtype, max_bin, n_rows):
+def test_each_value_decodes_to_the_lower_bound_of_its_bin(backend, dtype, max_bin, n_rows):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((n_rows, 35)).astype(dtype)
     x[:, 1] = np.nextafter(dtype(1), 2) ** rng.integers(4, size=n_rows)
@@ -70,9 +70,9 @@ def test_each_value_decodes_to_the_floor_of_its_bin(backend, dtype, max_bin, n_r
 
     decoded = read_whole(bin_table(backend, DenseTable(x), cuts, page_rows=1700), CPU)
     for feature, column in enumerate(x.T):
-        floors = np.append(-np.inf, thresholds(cuts, feature))
+        lower_bounds = np.append(-np.inf, thresholds(cuts, feature))
         expected = np.where(
-            np.isnan(column), np.nan, floors[floors.searchsorted(column, "right") - 1]
+            np.isnan(column), np.nan, lower_bounds[lower_bounds.searchsorted(column, "right") - 1]
         )
         np.testing.assert_array_equal(decoded[:, feature], expected)
 

@@ -15,8 +15,8 @@ from numpy.testing import assert_array_equal
 import gpuboost as gb
 from gpuboost.callback import CallbackContainer, EarlyStopping
 from gpuboost.core import XGBoostError
-from gpuboost.files import replacing
 from gpuboost.model.forest import Forest
+from gpuboost.util.files import replacing
 from tests.support import assert_same_trees, fit, low_cardinality
 
 X, Y = low_cardinality(200)
@@ -46,7 +46,7 @@ def test_a_loop_of_predict_and_update_walks_each_tree_once(device, monkeypatch):
 
 
 def test_a_growing_forest_is_not_copied_each_round_and_its_heirs_stay_apart():
-    first, second = (fit(X, y, PARAMS, 1).model.forest for y in (Y, -Y))
+    first, second = (fit(X, y, PARAMS, 1)._model.forest for y in (Y, -Y))
     forests = [first]
     for _ in range(200):
         forests.append(Forest.join([forests[-1], first]))
@@ -60,7 +60,7 @@ def test_a_booster_lets_go_of_a_matrix_that_it_scored():
     booster.update(gb.DMatrix(X, Y), 0)
     scored = gb.DMatrix(X, Y)
     assert booster.score(scored, ["mae", "r2"]).keys() == {"mae", "r2"}
-    values = weakref.ref(scored.table)
+    values = weakref.ref(scored._table)
     del scored
     gc.collect()
     assert values() is None
@@ -149,7 +149,7 @@ def test_file_errors_name_the_file_and_are_caught_both_ways(tmp_path):
 
 def test_a_save_clears_what_a_killed_one_left_but_not_a_running_one(tmp_path):
     path = tmp_path / "model.json"
-    program = "import os, sys, gpuboost.files as f\nwith f.replacing(sys.argv[1]): os._exit(0)"
+    program = "import os, sys, gpuboost.util.files as f\nwith f.replacing(sys.argv[1]): os._exit(0)"
     subprocess.run([sys.executable, "-c", program, path], check=True)
     (leftover,) = tmp_path.iterdir()
     with replacing(path) as running:

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuboost as gb
-from gpuboost.data.cuts import MAX_CATEGORIES
+from gpuboost.data.binning.cuts import MAX_CATEGORIES
 from tests.support import assert_same_trees, fit
 
 METHODS = ["hist", "exact", "approx"]
@@ -43,7 +43,7 @@ def reference_gain(codes, g):
 def test_the_gain_follows_the_rule(device, method, n_categories, effect):
     x, y = table(2000, n_categories, effect)
     params = {"max_depth": 1, "base_score": 0.3, "tree_method": method, "device": device}
-    forest = fit(x, y, params, 1, feature_types=["c"]).model.forest
+    forest = fit(x, y, params, 1, feature_types=["c"])._model.forest
     assert forest.gain[0] == pytest.approx(reference_gain(x[:, 0].astype(int), 0.3 - y), rel=1e-4)
     assert forest.cover[1] >= forest.cover[2]
 
@@ -113,7 +113,7 @@ def test_large_partitions_agree_across_backends(cuda, n_categories, rule):
     y, params = np.column_stack([y, np.sin(y)]), rule | {"max_depth": 2}
     params |= {"multi_strategy": "multi_output_tree"} if n_categories < 1000 else {}
     booster = fit(x, y, params, 1, feature_types=["c"])
-    assert len(booster.model.forest.categories_of(0)) > n_categories / 50
+    assert len(booster._model.forest.categories_of(0)) > n_categories / 50
     assert_same_trees(fit(x, y, params | {"device": "cuda"}, 1, feature_types=["c"]), booster)
 
 

@@ -80,7 +80,7 @@ def test_folds_share_bins_and_launches(emulated):
 
     before = emulated.launches.copy()
     on_gpu, launches = run("cuda"), emulated.launches - before
-    assert (launches["bin_narrow"], launches["commit_splits"]) == (1, 3 * 3)
+    assert (launches["bin_narrow"], launches["apply_splits"]) == (1, 3 * 3)
     on_cpu = run("cpu")
     assert on_gpu.history == on_cpu.history
     np.testing.assert_array_equal(on_gpu.predictions, on_cpu.predictions)
@@ -93,7 +93,7 @@ def test_callbacks_see_the_folds_and_may_change_parameters():
             model.set_param("max_depth", epoch + 2)
 
     result = gb.cv({"max_depth": 1}, gb.DMatrix(X, Y), 3, callbacks=[Deepen()], full_output=True)
-    assert result.models[2].model.forest.packed.depths.tolist() == [1, 2, 3]
+    assert result.models[2]._model.forest.packed.depths.tolist() == [1, 2, 3]
 
 
 def test_queries_stay_whole():

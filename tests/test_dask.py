@@ -255,7 +255,7 @@ def test_a_fit_opens_no_port(client):
     before = set().union(*client.run(listening).values())
     check = acting(lambda: not listening() <= before)
     dtrain = on_cluster(client, *low_cardinality(900))
-    assert gbd.train(client, PARAMS, dtrain, 5, callbacks=[check])["booster"].model.n_rounds == 5
+    assert gbd.train(client, PARAMS, dtrain, 5, callbacks=[check])["booster"]._model.n_rounds == 5
 
 
 def test_a_silent_worker_is_an_error(client):

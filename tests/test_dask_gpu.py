@@ -153,7 +153,7 @@ def test_a_failed_start_of_nccl_falls_back_unless_nccl_was_asked_for(client, bro
 
 def test_a_worker_that_waits_in_nccl_for_a_failed_one_gives_up(client, nccl):
     def objective(margin, data):
-        return margin, np.ones(len(margin)) * (1 / (data.collective.rank - 1)) ** 2
+        return margin, np.ones(len(margin)) * (1 / (data._collective.rank - 1)) ** 2
 
     with pytest.raises(ZeroDivisionError):
         check_fit(client, (100, 300), obj=objective)

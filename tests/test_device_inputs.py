@@ -144,7 +144,7 @@ def test_reading_waits_for_work_on_other_streams(cuda, emulated, monkeypatch, wr
     array = cuda.xp.zeros((4, 2))
     runtime = load_runtime().cupy.cuda.runtime
     monkeypatch.setattr(runtime, "deviceSynchronize", lambda: array.fill(7))  # The late writer.
-    np.testing.assert_array_equal(read_whole(gb.DMatrix(wrap(array)).table, CPU), 7)
+    np.testing.assert_array_equal(read_whole(gb.DMatrix(wrap(array))._table, CPU), 7)
 
 
 def test_a_device_sparse_matrix_gives_the_host_copys_model(cuda):
@@ -165,7 +165,7 @@ def test_a_cudf_frame_gives_the_pandas_model(cuda):
     model = fit(CudfFrame(cuda, frame), labels, PARAMS | {"device": "auto"}, 2)
     on_host = fit(frame, y, PARAMS, 2)
     assert_same_trees(model, on_host)
-    assert model.model.schema.to_json() == on_host.model.schema.to_json()
+    assert model._model.schema.to_json() == on_host._model.schema.to_json()
     other = frame.iloc[:9, ::-1].astype({"grade": float})
     predicted = model.inplace_predict(CudfFrame(cuda, other))
     np.testing.assert_array_equal(predicted.get(), on_host.inplace_predict(frame[:9]))

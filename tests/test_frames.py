@@ -320,8 +320,8 @@ def test_continued_training_learns_new_categories():
     later, y = pd.DataFrame({"k": ["z", "a", "m"]}), [10.0, 50, 0]
     params = {"device": "cpu", "eta": 1, "lambda": 0, "min_child_weight": 0}
     model = gb.train(params, gb.DMatrix(later, y), 1, xgb_model=first)
-    assert model.model.schema.categories[0].tolist() == ["m", "z", "a"]
-    assert first.model.schema.categories[0].tolist() == ["m", "z"]
+    assert model._model.schema.categories[0].tolist() == ["m", "z", "a"]
+    assert first._model.schema.categories[0].tolist() == ["m", "z"]
     np.testing.assert_allclose(predictions(model, later), y, atol=1e-4)
 
 
@@ -339,7 +339,7 @@ def test_a_missing_marker_applies_to_values_and_never_to_codes():
     )
     np.testing.assert_array_equal(numbers(frame, missing=0), [[0, NAN, 0, 0], [1, 1, NAN, 0]])
     model = exact(frame, [0.0, 10], missing=0)
-    unmarked = gb.DMatrix(frame).like(model.model.schema).table
+    unmarked = gb.DMatrix(frame)._like(model._model.schema)._table
     np.testing.assert_array_equal(read_whole(unmarked, CPU), numbers(frame, missing=0))
     mixed = pd.DataFrame({"single": np.float32([-9.9, 1]), "double": [1, -9.9]})
     np.testing.assert_array_equal(numbers(mixed, missing=-9.9), [[NAN, 1], [1, NAN]])
@@ -360,7 +360,7 @@ def test_a_matrix_keeps_its_own_copy():
     values = np.arange(4.0)
     matrix = gb.DMatrix({"n": values, "k": list("abab")})
     values[:] = 9
-    np.testing.assert_array_equal(read_whole(matrix.table, CPU)[:, 0], np.arange(4))
+    np.testing.assert_array_equal(read_whole(matrix._table, CPU)[:, 0], np.arange(4))
 
 
 def test_names_and_types_are_xgboosts(xgboost):

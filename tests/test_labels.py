@@ -101,7 +101,7 @@ def test_workers_hold_out_the_rows_that_one_would():
 
     def held(part, collective=None):
         data = gb.DMatrix(part[:, None] + 1.0, part % 3)
-        data.collective = collective or data.collective
+        data._collective = collective or data._collective
         return hold_out(data, 0.2, 0, stratify=True)[1].get_data().data.tolist()
 
     by_worker = [
@@ -131,7 +131,7 @@ def test_rows_held_out_by_weight_do_not_reach_the_model(weight):
     x, y = low_cardinality(levels=2000, missing=0.1)
     data = gb.DMatrix(x, y, weight=weight)
     masked, copied = (hold_out(data, 0.2, 0, by_weight=flag)[0] for flag in (True, False))
-    assert masked.table is data.table
+    assert masked._table is data._table
     assert copied.num_row() == 480
     params = {"device": "cpu", "max_bin": 1024}
     assert_same_trees(gb.train(params, masked, 3), gb.train(params, copied, 3))

@@ -5,9 +5,9 @@ import pytest
 
 import gpuboost as gb
 from gpuboost.backends.state import Histograms, Level, Page
-from gpuboost.data.cuts import cuts_from_thresholds
+from gpuboost.data.binning.cuts import cuts_from_thresholds
 from tests.conftest import IS_EMULATED
-from tests.test_histogram import cells_by_feature, plant
+from tests.test_histogram import cells_by_feature, init_root
 
 N_ROWS, N_FEATURES = 40_000_000, 128
 
@@ -23,7 +23,7 @@ def test_the_last_rows_of_a_page_of_5_billion_cells(cuda):
     np.testing.assert_array_equal(cuda.decode_rows(bins, page, at, N_ROWS).get(), x)
     np.testing.assert_array_equal(page.arrays[1][:, at:].get(), x.T + 1)
 
-    trees, units = plant(cuda, np.ones((50, 2)), N_FEATURES)
+    trees, scales = init_root(cuda, np.ones((50, 2)), N_FEATURES)
     level, rows = (
         Level(1, 1, 2, subtracts=True),
         cuda.track_rows(trees, bins, Page(0, 50, ()), 3, True),
@@ -39,7 +39,7 @@ def test_the_last_rows_of_a_page_of_5_billion_cells(cuda):
     cuda.build_histograms(trees, bins, page, rows, columns, Histograms(level, 0, built))
     counts = np.bincount((x.astype(int) + 1 + cuts.offsets[:-1]).ravel(), minlength=cuts.n_cells)
     np.testing.assert_array_equal(
-        cells_by_feature(cuda, bins, built, units)[:, 1] * units[1], counts
+        cells_by_feature(cuda, bins, built, scales)[:, 1] * scales[1], counts
     )
 
 

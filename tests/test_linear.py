@@ -23,7 +23,7 @@ def regression(n_rows=200, n_features=6, density=0.7, seed=0):
 
 def coefficients(booster):
     """Return (n_features + 1, n_outputs), with the whole constant last."""
-    model = booster.model
+    model = booster._model
     return np.vstack([model.linear.weights, model.linear.bias + model.intercept])
 
 
@@ -128,7 +128,7 @@ def test_workers_give_the_bits_of_one_process(selector):
     def work(worker):
         rows = [slice(0, 3), slice(3, 3), slice(3, None)][worker.rank]
         data = gb.DMatrix(x[rows], y[rows])
-        data.collective = worker
+        data._collective = worker
         return coefficients(gb.train(params, data, 3))
 
     for result in on_workers(work, 3):
@@ -160,8 +160,8 @@ def test_early_stopping_returns_the_best_round():
 def test_the_scale_of_a_feature_does_not_matter():
     x, y = regression()
     scales = 2.0 ** np.array([-100, -30, 0, 30, 100, 0])
-    scaled = fit(x * scales, y, LINEAR).model.linear.weights[:, 0]
-    np.testing.assert_array_equal(scaled * scales, fit(x, y, LINEAR).model.linear.weights[:, 0])
+    scaled = fit(x * scales, y, LINEAR)._model.linear.weights[:, 0]
+    np.testing.assert_array_equal(scaled * scales, fit(x, y, LINEAR)._model.linear.weights[:, 0])
 
 
 def test_an_infinite_value_is_refused_by_column_and_row(device):

@@ -24,15 +24,15 @@ def test_it_has_xgboosts_methods(xgboost):
 def test_cuts_and_codes_stand_until_what_they_depend_on_changes():
     x, y = low_cardinality()
     matrix = gb.DMatrix(x, y)
-    first = matrix.binned(CPU, Params())
+    first = matrix._binned(CPU, Params())
     matrix.set_label(-y)
-    assert matrix.binned(CPU, Params()) is first
-    assert matrix.binned(CPU, Params(max_bin=4)).cuts.n_cells == 6 * 5
-    assert matrix.binned(CPU, Params(max_bin=4), first.cuts).cuts is first.cuts
+    assert matrix._binned(CPU, Params()) is first
+    assert matrix._binned(CPU, Params(max_bin=4)).cuts.n_cells == 6 * 5
+    assert matrix._binned(CPU, Params(max_bin=4), first.cuts).cuts is first.cuts
     matrix.set_weight(x[:, 0] < 2)
-    assert matrix.cuts(CPU, Params(max_bin=4)).n_codes[0] == 3
+    assert matrix._cuts(CPU, Params(max_bin=4)).n_codes[0] == 3
     matrix.feature_types = "c"
-    assert matrix.binned(CPU, Params(max_bin=4)).cuts.categorical.all()
+    assert matrix._binned(CPU, Params(max_bin=4)).cuts.categorical.all()
 
 
 def test_a_pickle_trains_the_same_model_and_bins_are_refused():

@@ -8,7 +8,7 @@ import pytest
 
 import gpuboost as gb
 from gpuboost.callback import TrainingCallback
-from gpuboost.data import cuts
+from gpuboost.data.binning import cuts
 from gpuboost.memory import estimate_fit
 from tests.support import assert_same_trees, fit, low_cardinality
 
@@ -80,11 +80,11 @@ def test_the_estimate_is_close_above_the_peak(peak, n_features, params):
 def test_a_quarter_of_the_memory_gives_the_same_model(peak, emulated, by):
     x, y = low_cardinality(10_000, 120, levels=4)
     params = PARAMS | {"max_depth": 2}
-    room = estimate_fit(*x.shape, params).total // 4
+    available = estimate_fit(*x.shape, params).total // 4
     if by == "the device":
-        emulated.total_bytes = emulated.used_bytes + room
-    booster = fit(x, y, params | ({"memory_limit": room} if by == "memory_limit" else {}), 1)
-    assert 0.7 * room < peak() <= room
+        emulated.total_bytes = emulated.used_bytes + available
+    booster = fit(x, y, params | ({"memory_limit": available} if by == "memory_limit" else {}), 1)
+    assert 0.7 * available < peak() <= available
     assert_same_trees(booster, fit(x, y, params | {"device": "cpu"}, 1))
 
 

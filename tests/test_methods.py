@@ -46,7 +46,7 @@ MIXED_TYPES = ["q"] * 5 + ["c"] * 2
 def as_entries(x, y, **matrix):
     """A sparse matrix that is treated as too wide for bins."""
     data = gb.DMatrix(sparse.csr_array(x), y, **matrix)
-    data.table = replace(data.table, too_wide_for_bins=True)
+    data._table = replace(data._table, too_wide_for_bins=True)
     return data
 
 
@@ -84,7 +84,7 @@ def test_exact_equals_the_recursive_reference_split_for_split(device, reg_gamma)
     x, g = np.round(x * 64) / 64, np.round(y * 64) / 64
     h = np.random.default_rng(1).integers(16, 128, len(y)) / 64
     params = EXACT | {"device": device, "max_depth": 4, "eta": 1, "reg_gamma": reg_gamma}
-    forest = gb.train(params, gb.DMatrix(x, y), 1, obj=lambda *_: (g, h)).model.forest
+    forest = gb.train(params, gb.DMatrix(x, y), 1, obj=lambda *_: (g, h))._model.forest
 
     def compare(node, expected):
         if forest.left[node] < 0:
@@ -109,7 +109,7 @@ def test_the_worked_example(min_child_weight, threshold, margins):
     x = np.arange(2.0, 7)[:, None]
     params = {"objective": "binary:logistic", "lambda": 0, "eta": 0.1, "max_depth": 1}
     booster = fit(x, [1, 0, 1, 0, 1], EXACT | params | {"min_child_weight": min_child_weight}, 1)
-    assert booster.model.forest.threshold[0] == threshold
+    assert booster._model.forest.threshold[0] == threshold
     found = booster.predict(gb.DMatrix(x), output_margin=True)[[0, -1]]
     np.testing.assert_allclose(found, margins, atol=5e-5)
 
@@ -152,8 +152,8 @@ def test_with_a_candidate_between_all_values_every_method_is_hist(method, option
     params = {"max_depth": 4} | OPTIONS[option]
     # Rows outside a tree's sample may fall on either side of a threshold in a gap.
     rounds, matrix = 1 if option == "sampled" else 3, {"feature_types": MIXED_TYPES}
-    ours = fit(x, y, method | params, rounds, weight=weight, **matrix).model.forest
-    hist = fit(x, y, params, rounds, weight=weight, **matrix).model.forest
+    ours = fit(x, y, method | params, rounds, weight=weight, **matrix)._model.forest
+    hist = fit(x, y, params, rounds, weight=weight, **matrix)._model.forest
     for name in ("feature", "gain", "cover", "set_words"):
         np.testing.assert_array_equal(np.sort(getattr(ours, name)), np.sort(getattr(hist, name)))
     np.testing.assert_array_equal(np.sort(ours.value, axis=0), np.sort(hist.value, axis=0))
@@ -208,7 +208,7 @@ def test_an_exact_tree_never_waits_for_the_gpu(emulated):
         data = gb.DMatrix(*continuous(60))
         booster = gb.Booster(EXACT | {"device": "cuda", "max_depth": 2})
         before = emulated.waits
-        with booster.training_on(data, False) as trainer:
+        with booster._training_on(data, False) as trainer:
             for _ in range(rounds):
                 trainer.step(0.3)
         return emulated.waits - before
@@ -222,7 +222,7 @@ def test_thresholds_lie_between_awkward_neighbours(device):
     values = np.array([*values, 1.7e9, 1.7e9 + 1, huge, 1e300, np.inf])
     params = {"device": device, "max_depth": 0, "lambda": 0, "eta": 1}
     booster = fit(values[:, None], np.arange(len(values)), EXACT | params, 1)
-    forest = booster.model.forest
+    forest = booster._model.forest
     found = np.sort(forest.threshold[forest.left >= 0])
     np.testing.assert_array_equal(found, midpoints(values[:-1], values[1:]))
 
@@ -288,7 +288,7 @@ def test_blocks_of_features_change_nothing(monkeypatch, method):
     monkeypatch.setattr(type(gb.backends.CPU), "histogram_budget", 1000)
     monkeypatch.setattr(type(gb.backends.CPU), "batch_bytes", 8000)
     assert_same_trees(whole, fit(x, y, method, feature_types=MIXED_TYPES))
-    assert 4 not in whole.model.forest.feature
+    assert 4 not in whole._model.forest.feature
 
 
 @METHODS
@@ -331,7 +331,7 @@ def test_a_million_sparse_columns_never_become_dense(device):
     columns = np.append(rng.integers(n_columns - 1, size=2 * n_rows), [n_columns - 1] * y.sum())
     x = sparse.csr_array((rng.random(len(rows)) + 1, (rows, columns)), (n_rows, n_columns))
     booster = fit(x, y, {"device": device, "max_depth": 2, "eta": 1, "lambda": 0}, 1)
-    assert booster.model.forest.feature[0] == n_columns - 1
+    assert booster._model.forest.feature[0] == n_columns - 1
     np.testing.assert_allclose(booster.predict(gb.DMatrix(x)), y, atol=1e-6)
 
 
@@ -339,7 +339,7 @@ def test_a_million_sparse_columns_never_become_dense(device):
 def test_signal_in_the_last_of_300_000_dense_columns_is_found(method):
     x = np.zeros((8, 300_000), np.float32)
     x[::2, ::2], x[4:, -1] = 1, 1
-    forest = fit(x, x[:, -1], method, 1).model.forest
+    forest = fit(x, x[:, -1], method, 1)._model.forest
     assert (forest.feature[0], forest.threshold[0]) == (299_999, 0.5)
 
 
@@ -352,7 +352,7 @@ def test_a_quantile_matrix_is_refused(method):
 @METHODS
 def test_several_workers_are_refused(method):
     data = gb.DMatrix(*low_cardinality())
-    data.collective = type("Pair", (Solo,), {"size": 2})()
+    data._collective = type("Pair", (Solo,), {"size": 2})()
     with pytest.raises(ValueError, match="runs on one worker, not 2"):
         gb.train(method, data, 1)
 

@@ -30,7 +30,7 @@ def test_a_json_dump_reproduces_the_margins(case):
     file = io.StringIO()
     booster.dump_model(file, with_stats=True, dump_format="json")
     trees = json.loads(file.getvalue(), parse_constant=pytest.fail)
-    margins = [sum((follow(t, row) for t in trees), booster.model.intercept) for row in x.tolist()]
+    margins = [sum((follow(t, row) for t in trees), booster._model.intercept) for row in x.tolist()]
     np.testing.assert_array_equal(np.squeeze(margins), booster.inplace_predict(x))
 
 
@@ -80,7 +80,7 @@ def test_names_and_categories_stay_text():
     booster = fit(frame, np.arange(40) % 2, rounds=1)
     assert json.loads(booster.get_dump(dump_format="json")[0])["split"] == name
     assert len(booster.get_dump()[0].splitlines()) == 3
-    dot = tree_to_dot(booster.model, 0, leaf_node_params={'x"y': '"'}, rankdir="LR", no_color=None)
+    dot = tree_to_dot(booster._model, 0, leaf_node_params={'x"y': '"'}, rankdir="LR", no_color=None)
     assert r'label="a\" ]; x -> y \\N &amp;lt;\nb:{\"}\\}"' in dot
     skeleton = re.sub(r'"(\\.|[^"\\])*"', "Q", dot)
     assert re.sub(r"\s", "", skeleton) == (
@@ -111,7 +111,7 @@ def test_requests_that_make_no_sense_are_refused():
     with pytest.raises(ValueError, match="not 'f9'"):
         booster.get_split_value_histogram("f9")
     with pytest.raises(IndexError, match="no tree 3"):
-        tree_to_dot(booster.model, 3)
+        tree_to_dot(booster._model, 3)
     with pytest.raises(ValueError, match="gblinear"):
         train_case(gb, "linear").trees_to_dataframe()
 

@@ -44,7 +44,7 @@ def test_our_models_open_in_xgboost_and_come_back_exactly(xgboost, case):
         for content in ours.save_raw(written), theirs.save_raw(rewritten):
             back = gb.Booster(model_file=content)
             assert_same_trees(back, ours)
-            assert back.model.params == ours.model.params
+            assert back._model.params == ours._model.params
             assert back.attributes() == ours.attributes()
             np.testing.assert_array_equal(back.predict(test), ours.predict(test))
 
@@ -60,9 +60,9 @@ def test_xgboost_models_predict_the_same_and_train_further(xgboost, case):
         "objective",
         "num_parallel_tree",
         "multi_strategy",
-        *ours.objective.parameters,
+        *ours._objective.parameters,
     }:
-        assert getattr(ours.params, name) == CASES[case][name]
+        assert getattr(ours._params, name) == CASES[case][name]
 
     train = matrix_of(gb, case)
     longer = gb.train({"device": "cpu"}, train, 2, xgb_model=ours)
@@ -95,7 +95,7 @@ def test_pruned_nodes_are_dropped(xgboost):
     trees = json.loads(theirs.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
     sizes = [tree["tree_param"] for tree in trees]
     assert any(size["num_deleted"] != "0" for size in sizes)
-    forest = gb.Booster(model_file=theirs.save_raw()).model.forest
+    forest = gb.Booster(model_file=theirs.save_raw())._model.forest
     live = [int(size["num_nodes"]) - int(size["num_deleted"]) for size in sizes]
     assert np.diff(forest.tree_offsets).tolist() == live
 
@@ -138,7 +138,7 @@ def test_decimal_values_on_a_threshold_go_the_same_way_in_xgboost(xgboost):
 def test_a_split_of_present_from_missing_is_plain_json(xgboost):
     x = np.where(np.arange(40) % 2, 1.0, np.nan)[:, None]
     ours = fit(x, np.arange(40) % 2)
-    assert ours.model.forest.threshold[0] == -np.inf
+    assert ours._model.forest.threshold[0] == -np.inf
     json.loads(ours.save_raw("json"), parse_constant=pytest.fail)
     probe = np.array([[np.nan], [-3e38], [1], [3e38]])
     assert_close(ours.to_xgboost().inplace_predict(probe), ours.inplace_predict(probe))

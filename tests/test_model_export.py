@@ -25,7 +25,7 @@ def run_onnx(proto, rows, outputs=("prediction", "margin")):
 
 
 def codes_of(booster, matrix):
-    table = matrix.like(booster.model.schema).table
+    table = matrix._like(booster._model.schema)._table
     return read_whole(table, table.home).astype(float)
 
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import gpuboost as gb
 from gpuboost.model.file import attribute, ubjson
-from gpuboost.model.float32 import narrow_thresholds, snap_thresholds, widen_thresholds
+from gpuboost.util.float32 import narrow_thresholds, snap_thresholds, widen_thresholds
 from tests.model_cases import FILES, data_of, train_case
 from tests.support import assert_same_trees
 
@@ -136,9 +136,9 @@ def test_json_saved_again_by_an_editor(encoding):
 
 def test_nodes_in_any_order_are_renumbered():
     booster = load(with_tree([4, -1, -1, -1, 3], [1, -1, -1, -1, 2]))
-    assert booster.model.forest.left.tolist() == [1, 3, -1, -1, -1]
+    assert booster._model.forest.left.tolist() == [1, 3, -1, -1, -1]
     assert booster.inplace_predict(np.array([[-1.0] * 4, [0.0] * 4])).tolist() == [3, 1]
-    assert booster.model.forest.value[2:, 0].tolist() == [1, 3, 2]
+    assert booster._model.forest.value[2:, 0].tolist() == [1, 3, 2]
 
 
 def test_a_very_deep_tree_loads():
@@ -146,7 +146,7 @@ def test_a_very_deep_tree_loads():
     left = [node + 2 - (node == 0) if node % 2 or not node else -1 for node in range(2 * depth + 1)]
     left[-2] = -1
     booster = load(with_tree([child + (child > 0) for child in left], left))
-    assert booster.model.forest.packed.depths.tolist() == [depth]
+    assert booster._model.forest.packed.depths.tolist() == [depth]
 
 
 @pytest.mark.parametrize(
@@ -332,9 +332,9 @@ def count_loaded(contents):
         n_loaded += 1
         if booster.num_features() == 4:
             rows = np.nan_to_num(data_of("plain")[0][:9])
-            margin = np.zeros((booster.model.n_outputs, 9))
+            margin = np.zeros((booster._model.n_outputs, 9))
             gb.boosting.prediction.add_forest(
-                gb.backends.CPU, booster.model.forest, gb.DMatrix(rows).table, margin
+                gb.backends.CPU, booster._model.forest, gb.DMatrix(rows)._table, margin
             )
             assert not np.isnan(margin).any()
             assert_same_trees(load(booster.save_raw()), booster)

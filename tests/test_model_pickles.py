@@ -29,7 +29,7 @@ def test_a_model_predicts_as_it_did_and_after_another_pickling(name):
 
 def test_a_booster_keeps_its_parameters_and_more_rounds_leave_its_trees_alone():
     booster = opened("booster")
-    assert (booster.params.learning_rate, booster.params.eval_metric) == (0.5, ("mae",))
+    assert (booster._params.learning_rate, booster._params.eval_metric) == (0.5, ("mae",))
     longer = gb.train({"eta": 0}, gb.DMatrix(NEW, Y), 1, xgb_model=booster)
     assert_array_equal(longer.inplace_predict(NEW), STORED["booster predictions"])
 

@@ -67,29 +67,29 @@ def test_a_file_keeps_the_training_parameters(raw_format):
     saved = gb.train(params, data, 2).save_raw(raw_format)
     assert_same_trees(gb.train({}, data, 2, xgb_model=saved), gb.train(params, data, 4))
     loaded = gb.Booster({"eta": 0.5}, model_file=saved)
-    assert (loaded.params.learning_rate, loaded.params.device) == (0.5, "auto")
+    assert (loaded._params.learning_rate, loaded._params.device) == (0.5, "auto")
     settings = json.loads(loaded.save_raw("json"))["learner"]["objective"]
     assert settings["poisson_regression_param"] == {"max_delta_step": "0.1"}
     loaded.load_model(fit(X, Y).save_raw())
-    assert (loaded.params.learning_rate, loaded.params.subsample) == (0.5, 1)
+    assert (loaded._params.learning_rate, loaded._params.subsample) == (0.5, 1)
 
 
 def test_calibration_is_saved_and_lasts_only_for_its_rounds():
     booster = fit(X, Y)
     vectors = {"scores": np.array([0.1, np.inf]), "spread": np.uint8([0, 255]), "none": np.zeros(0)}
-    booster.model = replace(booster.model, calibration=vectors)
-    for name, vector in reloaded(booster).model.calibration.items():
+    booster._model = replace(booster._model, calibration=vectors)
+    for name, vector in reloaded(booster)._model.calibration.items():
         assert_array_equal(vector, vectors[name], strict=True)
-    assert reloaded(booster).model.calibration.keys() == vectors.keys()
-    assert not booster[:2].model.calibration
-    assert not gb.train({}, gb.DMatrix(X, Y), 1, xgb_model=booster).model.calibration
+    assert reloaded(booster)._model.calibration.keys() == vectors.keys()
+    assert not booster[:2]._model.calibration
+    assert not gb.train({}, gb.DMatrix(X, Y), 1, xgb_model=booster)._model.calibration
 
 
 @pytest.mark.parametrize("case", ["dart", "linear-classes", "multi:softprob", "targets-vector"])
 def test_the_mean_of_models_is_an_ordinary_model(xgboost, case):
     members = [train_case(gb, case, rounds) for rounds in (1, 3)]
     mean = gb.Booster()
-    mean.model = average_models([member.model for member in members])
+    mean._model = average_models([member._model for member in members])
     expected = np.mean([member.predict(matrix_of(gb, case), True) for member in members], axis=0)
     assert_allclose(reloaded(mean).predict(matrix_of(gb, case), True), expected, atol=1e-12)
     theirs = mean.to_xgboost().predict(matrix_of(xgboost, case), output_margin=True)
@@ -150,11 +150,11 @@ def test_an_unseen_category_joins_the_heavier_child_in_every_export(xgboost, com
 
 def test_a_split_of_missing_against_all_categories_survives_every_export(xgboost):
     booster = fit(shops(["a", "b", None] * 9), [0, 0, 9] * 9, {"max_depth": 1}, 1)
-    forest = booster.model.forest
+    forest = booster._model.forest
     empty = replace(forest, set_words=0 * forest.set_words, missing_left=np.zeros(3, bool))
-    booster.model = replace(booster.model, forest=empty)
+    booster._model = replace(booster._model, forest=empty)
     codes = np.array([[0], [1], [2], [np.nan]])
-    expected = booster.model.intercept + forest.value[[1, 1, 1, 2], 0]
+    expected = booster._model.intercept + forest.value[[1, 1, 1, 2], 0]
     theirs = booster.to_xgboost()
     assert_same_trees(gb.Booster(model_file=theirs.save_raw()), booster)
     assert_allclose(theirs.inplace_predict(codes), expected, rtol=1e-6)
@@ -207,8 +207,8 @@ def test_configurations_pass_between_the_libraries(xgboost, case):
         blank = gb.Booster()
         blank.load_config(config)
         for name in CASES[case].keys() - {"booster", "updater"}:
-            assert getattr(blank.params, name) == getattr(ours.params, name), name
-        assert "max_cat_threshold" not in blank.params.given
+            assert getattr(blank._params, name) == getattr(ours._params, name), name
+        assert "max_cat_threshold" not in blank._params.given
 
 
 def test_an_edited_configuration_and_one_of_the_first_release_apply():
@@ -217,8 +217,8 @@ def test_an_edited_configuration_and_one_of_the_first_release_apply():
     assert config["learner"]["gradient_booster"]["tree_train_param"]["max_depth"] == "3"
     config["learner"]["gradient_booster"]["tree_train_param"]["lambda"] = "0.7"
     booster.load_config(json.dumps(config))
-    assert (booster.params.reg_lambda, booster.params.learning_rate) == (0.7, 0.123456789012)
+    assert (booster._params.reg_lambda, booster._params.learning_rate) == (0.7, 0.123456789012)
     booster.load_config('{"given": {"gamma": 2.0}, "effective": {}, "learner": {}}')
-    assert booster.params.gamma == 2
+    assert booster._params.gamma == 2
     with pytest.raises(ValueError, match="save_config"):
         booster.load_config("[]")

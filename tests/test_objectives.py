@@ -205,8 +205,8 @@ def test_position_bias_is_estimated_as_in_xgboost(xgboost, device, name):
     # XGBoost works in float32.
     np.testing.assert_allclose(ours.predict(data), theirs.inplace_predict(X), rtol=0, atol=1e-5)
     loaded = gb.Booster(model_file=theirs.save_raw())
-    np.testing.assert_allclose(ours.model.position_bias, loaded.model.position_bias, rtol=1e-5)
-    assert not np.allclose(ours.model.position_bias, 1)
+    np.testing.assert_allclose(ours._model.position_bias, loaded._model.position_bias, rtol=1e-5)
+    assert not np.allclose(ours._model.position_bias, 1)
     assert xgboost.train({}, xgboost.DMatrix(X, **info), 1, xgb_model=ours.save_raw())[3]
 
 

@@ -27,7 +27,7 @@ def test_stages_equal_their_twins(cuda, case):
     def run(backend):
         with backend.activate():
             queries = make_queries(backend, QUERY_SIZES[case])
-            own, planes, whole = map(backend.to_device, (scores, masses, gains))
+            own, channels, whole = map(backend.to_device, (scores, masses, gains))
             order = backend.order_rows(own, queries)
             by_place, overall = (
                 backend.take(own, o) for o in (order, backend.order_rows(own, None))
@@ -35,12 +35,12 @@ def test_stages_equal_their_twins(cuda, case):
             results = [
                 order,
                 overall,
-                backend.take(planes, queries.query),
-                backend.join([own, planes[1], own[:1]]),
+                backend.take(channels, queries.query),
+                backend.join([own, channels[1], own[:1]]),
                 backend.sum_through(whole),
                 backend.sum_ties(by_place, whole, queries),
-                backend.curve_steps(by_place, planes, queries),
-                backend.curve_steps(overall, planes, None),
+                backend.curve_steps(by_place, channels, queries),
+                backend.curve_steps(overall, channels, None),
             ]
             return [backend.to_host(each) for each in results]
 
@@ -71,7 +71,7 @@ def test_later_rounds_are_replayed_without_waits(emulated, params, has_queries):
         evals = [] if "tree_method" in params else [(data, "train")]
         options = params | {"device": device, "max_depth": 2}
         booster = gb.train(options, data, n_rounds, evals, evals_result=history, verbose_eval=False)
-        forest = booster.model.forest
+        forest = booster._model.forest
         return forest, history, (emulated.launches - launches), emulated.waits - waits
 
     expected, expected_history, *_ = fit("cpu", 6)

@@ -11,9 +11,9 @@ import pytest
 
 import gpuboost as gb
 from gpuboost.backends import CPU
-from gpuboost.data.binned import store_table
-from gpuboost.data.cuts import cuts_from_thresholds, find_cuts
-from gpuboost.data.paging import Cache, Paging
+from gpuboost.data.binning.binned import store_table
+from gpuboost.data.binning.cuts import cuts_from_thresholds, find_cuts
+from gpuboost.data.binning.paging import Cache, Paging
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import DenseTable, read_whole
 from gpuboost.params import Params
@@ -79,8 +79,8 @@ def test_cache_host_ratio_keeps_bins_off_the_device(cuda):
     x, y, _ = wide_table()
     for ratio in (0, 1):
         matrix = gb.ExtMemQuantileDMatrix(source(x, y), cache_host_ratio=ratio)
-        assert matrix.binned_bytes(cuda) == 0
-        assert matrix.binned(cuda, Params()).device_bytes == (1 - ratio) * 128 * len(x)
+        assert matrix._binned_bytes(cuda) == 0
+        assert matrix._binned(cuda, Params()).device_bytes == (1 - ratio) * 128 * len(x)
 
 
 def test_threads_can_share_a_paged_matrix():

@@ -99,7 +99,7 @@ def test_what_has_nothing_to_do_gives_one_warning_and_changes_nothing(used, igno
 )
 def test_older_names_are_read_without_a_warning(legacy, meant):
     with warnings.catch_warnings(action="error"):
-        params = gb.Booster(legacy).params
+        params = gb.Booster(legacy)._params
     assert {name: getattr(params, name) for name in meant} == meant
 
 
@@ -163,5 +163,5 @@ def test_a_saved_configuration_restores_the_parameters():
     params = {"eta": 0.1, "monotone_constraints": (1, 0), "eval_metric": ["mae"], "base_score": 2}
     booster, other = fit(*low_cardinality(50), params), gb.Booster()
     other.load_config(booster.save_config())
-    assert other.params == booster.params
+    assert other._params == booster._params
     assert '"base_score": "[2.0]"' in booster.save_config()

@@ -56,14 +56,14 @@ def test_importances_are_xgboosts(xgboost, importance_type):
     assert "f4" not in scores
     wanted = theirs.get_booster().get_score(importance_type=importance_type)
     assert scores == pytest.approx(wanted, rel=1e-5)  # XGBoost sums in float32.
-    shares = feature_importances(ours.model, importance_type)
+    shares = feature_importances(ours._model, importance_type)
     np.testing.assert_allclose(shares, theirs.feature_importances_, rtol=1e-5)
 
 
 def test_importances_without_a_split_are_zero():
     booster = fit(np.ones((9, 2)), np.arange(9))
     assert booster.get_score() == {}
-    np.testing.assert_array_equal(feature_importances(booster.model), [0, 0])
+    np.testing.assert_array_equal(feature_importances(booster._model), [0, 0])
     with pytest.raises(ValueError, match="no tree has a split"):
         gb.plot_importance(booster)
     with pytest.raises(ValueError, match="total_cover, not 'shap'"):
@@ -74,7 +74,7 @@ def test_linear_importances_keep_their_signs():
     x = np.random.default_rng(0).normal(size=(200, 2))
     booster = fit(x, x @ [1, -3], {"booster": "gblinear"}, rounds=50)
     assert booster.get_score() == pytest.approx({"f0": 1, "f1": -3})
-    np.testing.assert_allclose(feature_importances(booster.model), [0.25, -0.75], rtol=1e-6)
+    np.testing.assert_allclose(feature_importances(booster._model), [0.25, -0.75], rtol=1e-6)
     low, high = gb.plot_importance(booster).get_xlim()
     assert low < -3 < 1 < high
 

@@ -34,7 +34,7 @@ def test_margins_and_leaves_equal_their_twin(cuda, n_rows, n_features, n_categor
     types = ["q"] * (n_features - 2) + ["c" if n_categories else "q", "q"]
     params = MODELS[model] | {"device": "cpu", "max_depth": 4}
     rounds = 13 if model == "classes" else 37  # More trees than a block's teams take at once.
-    forest = gb.train(params, gb.DMatrix(x, y, feature_types=types), rounds).model.forest
+    forest = gb.train(params, gb.DMatrix(x, y, feature_types=types), rounds)._model.forest
     assert bool(len(forest.set_words)) == bool(n_categories)
     x[:7, -2] = -1, -0.0, -np.finfo(dtype).smallest_subnormal, 31.5, 32, 1e10, np.inf
     start = rng.standard_normal((3 if MODELS[model] else 1, n_rows))

@@ -10,7 +10,7 @@ from pytest import approx
 
 import gpuboost as gb
 from gpuboost.cli import main
-from gpuboost.cli.sheets import ATTRIBUTE
+from gpuboost.cli.tables import ATTRIBUTE
 from gpuboost.data.files import delimited
 
 STEP = np.arange(40) % 2  # Which of two values a training row has. Its label is 100 times this.

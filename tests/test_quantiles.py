@@ -5,7 +5,7 @@ import pytest
 
 from gpuboost.backends import CPU
 from gpuboost.backends.cuda import quantiles
-from gpuboost.data.cuts import find_cuts
+from gpuboost.data.binning.cuts import find_cuts
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import DenseTable
 

@@ -50,7 +50,7 @@ def test_the_training_data_gives_the_same_leaves_on_any_device(device, strategy)
     again = gb.train(REFRESH | {"device": device}, data, 2, xgb_model=booster.save_raw())
     assert_same_trees(again, gb.train(REFRESH, data, 2, xgb_model=booster))
     # Growth rounds gradients to 24 bits.
-    assert_allclose(again.model.forest.value, booster.model.forest.value, atol=1e-6)
+    assert_allclose(again._model.forest.value, booster._model.forest.value, atol=1e-6)
 
 
 def test_pruning_to_a_depth_gives_the_shallow_tree():

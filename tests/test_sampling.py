@@ -9,7 +9,7 @@ from tests.support import fit, low_cardinality
 
 
 def root_covers(booster):
-    forest = booster.model.forest
+    forest = booster._model.forest
     return forest.cover[forest.tree_offsets[:-1]]
 
 
@@ -29,7 +29,8 @@ def test_gradient_based_sampling_is_unbiased_and_of_the_asked_size():
     x = np.arange(4000.0)[:, None]
     for least, n_nodes in ((460, 3), (540, 1)):
         assert (
-            len(fit(x, y**3, params | {"min_child_samples": least}, 1).model.forest.left) == n_nodes
+            len(fit(x, y**3, params | {"min_child_samples": least}, 1)._model.forest.left)
+            == n_nodes
         )
 
 
@@ -43,7 +44,7 @@ def test_features_are_drawn_by_weight_without_replacement():
 @pytest.mark.parametrize("scope", ["tree", "level", "node"])
 def test_a_single_feature_is_drawn_at_each_scope(scope):
     params = {f"colsample_by{scope}": 0.1, "max_depth": 2, "lambda": 0}
-    forest = fit(*low_cardinality(), params, 12, feature_weights=[1, 1, 1, 1, 1, 0]).model.forest
+    forest = fit(*low_cardinality(), params, 12, feature_weights=[1, 1, 1, 1, 1, 0])._model.forest
     full = forest.tree_offsets[:-1][np.diff(forest.tree_offsets) == 7]
     root, left, right = forest.feature[full + np.arange(3)[:, None]]
     assert (root == left).all() == (scope == "tree")

@@ -64,7 +64,7 @@ def random_tree(rng, n_features, depth, leaf_size, output, chain=False, empty=0.
 def booster_of(trees, n_features, n_outputs, device):
     schema = Schema(n_features, feature_types=["c"] + ["q"] * (n_features - 1))
     booster = gb.Booster({"device": device})
-    booster.model = Model(schema, {}, np.arange(n_outputs) + 0.5, Forest.join(trees))
+    booster._model = Model(schema, {}, np.arange(n_outputs) + 0.5, Forest.join(trees))
     return booster
 
 
@@ -129,7 +129,7 @@ def test_values_and_interactions_are_shapleys(device, n_features, depth, leaf_si
         for index, size in enumerate([depth, 0, 1, depth])
     ]
     booster, x = booster_of(trees, n_features, 2, device), random_rows(rng, 3, n_features)
-    expected = zip(*(brute_force(trees, row, booster.model.intercept) for row in x), strict=True)
+    expected = zip(*(brute_force(trees, row, booster._model.intercept) for row in x), strict=True)
     for mode, wanted in zip(["values", "interactions"], expected, strict=True):
         found = booster.predict(matrix_of(x), **MODES[mode])
         np.testing.assert_allclose(found, wanted, rtol=0, atol=tolerance(device))
@@ -279,7 +279,7 @@ def test_shap_values_follow_an_estimators_best_round_and_missing_marker():
 def test_a_linear_model_contributes_its_terms(device):
     linear = Linear(np.array([[1.0, 2], [3, 4]]), np.array([10.0, 20]), 1)
     booster = gb.Booster({"device": device, "booster": "gblinear"})
-    booster.model = Model(Schema(2), {}, np.array([0.5, 0.25]), linear=linear)
+    booster._model = Model(Schema(2), {}, np.array([0.5, 0.25]), linear=linear)
     rows = gb.DMatrix(np.array([[2, np.nan], [1, -1]]))
     wanted = np.array([[[2, 0, 10.5], [4, 0, 20.25]], [[1, -3, 10.5], [2, -4, 20.25]]])
     np.testing.assert_array_equal(booster.predict(rows, pred_contribs=True), wanted)
@@ -313,7 +313,7 @@ def test_a_wide_sparse_table_has_values_but_no_room_for_interactions():
     narrow = fit(x, y)
     wanted = narrow.predict(gb.DMatrix(x[:5]), pred_contribs=True)
     wide = narrow.copy()
-    wide.model = replace(narrow.model, schema=Schema(500_000))
+    wide._model = replace(narrow._model, schema=Schema(500_000))
     rows = gb.DMatrix(
         scipy.sparse.hstack([scipy.sparse.csr_array(x[:5]), scipy.sparse.csr_array((5, 499_994))])
     )
@@ -329,7 +329,7 @@ def test_a_forest_is_prepared_once_and_freed_with_its_model(cuda, emulated):
     booster = booster_of([random_tree(rng, 3, 6, 1, 0) for _ in range(3)], 3, 1, cuda.name)
     rows, idle = matrix_of(random_rows(rng, 2, 3)), emulated.used_bytes
     booster.predict(rows, pred_contribs=True)
-    kept, forest = emulated.used_bytes, weakref.ref(booster.model.forest)
+    kept, forest = emulated.used_bytes, weakref.ref(booster._model.forest)
     booster.predict(rows, pred_interactions=True)
     assert emulated.used_bytes == kept > idle
     del booster

@@ -13,7 +13,7 @@ from benchmarks import sketch_eps
 from gpuboost.backends import CPU
 from gpuboost.backends.entries import Proposal
 from gpuboost.backends.state import Rules
-from gpuboost.data.sorting import sort_entries
+from gpuboost.data.binning.sorting import sort_entries
 from gpuboost.data.table import DenseTable
 from gpuboost.growth.grower import new_trees
 from gpuboost.growth.sketch import Sketch
@@ -47,7 +47,10 @@ def global_candidates(backend, x, h, eps):
         sketch = Sketch(backend, entries, {}, None, Proposal(eps))
         pairs = backend.to_device(np.stack([h, h], axis=1)[None, None])
         sketch.follow(new_trees(backend, RULES, np.zeros(x.shape[1], bool), pairs, False))
-    return [floors[2:] for floors in np.split(sketch.cuts.floors, sketch.cuts.offsets[1:-1])]
+    return [
+        lower_bounds[2:]
+        for lower_bounds in np.split(sketch.cuts.lower_bounds, sketch.cuts.offsets[1:-1])
+    ]
 
 
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)
@@ -79,7 +82,7 @@ def test_local_candidates_are_close_in_rank_within_a_node(column, eps):
     values, candidates = np.unique(x[~np.isnan(x)]), []
     for step in (values[:-1] + values[1:]) / 2:
         pair = np.append(x < step, np.full(len(x), -20)) * hessians, hessians
-        forest = gb.train(params, data, 1, obj=lambda *_, pair=pair: pair).model.forest
+        forest = gb.train(params, data, 1, obj=lambda *_, pair=pair: pair)._model.forest
         assert forest.feature[0] == 0
         if forest.threshold[1] == pytest.approx(step):
             candidates.append(step)

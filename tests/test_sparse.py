@@ -84,7 +84,7 @@ def test_a_model_from_xgboost_reads_absent_entries_as_missing(xgboost):
 def test_named_columns_are_reordered_and_stay_sparse():
     dense, names = scattered(), list("abcdefg")
     matrix = gb.DMatrix(sp.csr_array(dense), feature_names=names)
-    table = matrix.like(Schema(3, list("fad"))).table
+    table = matrix._like(Schema(3, list("fad")))._table
     expected = sp.csr_array(dense[:, [5, 0, 3]])
     for part in ("indptr", "indices", "data"):
         np.testing.assert_array_equal(getattr(table, part), getattr(expected, part))
@@ -108,7 +108,7 @@ def test_only_a_matrix_of_open_width_is_padded_or_cut(width):
         read_like(matrix, Schema(width))
     matrix.width_is_open = True
     expected = np.pad(dense, [(0, 0), (0, 2)])[:, :width]
-    for table in (read_like(matrix, Schema(width)), gb.DMatrix(matrix).like(Schema(width)).table):
+    for table in (read_like(matrix, Schema(width)), gb.DMatrix(matrix)._like(Schema(width))._table):
         np.testing.assert_array_equal(read_whole(table, CPU), expected)
 
 

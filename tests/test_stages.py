@@ -34,17 +34,17 @@ class Growth:
         x[:, 1] = np.nan_to_num(x[:, 1])
         data = gb.DMatrix(x, y, feature_types=["q", "q", kind, kind] + ["q"] * 7)
         params = resolve_params(read_params(params))
-        rules = make_rules(backend, params, data.schema, 1, 1.0)
-        gradients = np.zeros((2, rules.n_planes, len(y), 2), np.float32)
+        rules = make_rules(backend, params, data._schema, 1, 1.0)
+        gradients = np.zeros((2, rules.n_channels, len(y), 2), np.float32)
         gradients[:, 0, :, 0] = y, y**2 - 1
         gradients[:, 0, :, 1] = np.random.default_rng(0).random((2, len(y)))
         gradients[:, 1:, :, 0] = 1
         self.backend, self.splitter = backend, make_splitter(backend, params, rules, data)
         on_device = backend.to_device(gradients)
-        self.trees = new_trees(backend, rules, data.schema.categorical, on_device, False)
+        self.trees = new_trees(backend, rules, data._schema.categorical, on_device, False)
         self.trees.reserve(backend.xp, 31, self.splitter.set_words)
         self.splitter.plan(self.trees, None, 31)
-        backend.plant(self.trees, SOLO)
+        backend.init_root(self.trees, SOLO)
         self.splitter.begin(self.trees, None)
 
     def read(self, name, level):
@@ -77,7 +77,7 @@ def test_routing_scanning_and_applying_splits(cuda, monkeypatch, case, n_multipr
         assert_same(twins, ["gain", "left_sums"], level, has_split)
 
         for each in twins:
-            each.backend.commit(each.trees, level, children)
+            each.backend.apply_splits(each.trees, level, children)
         assert_same(twins, ["nodes"], Level(0, 0, children.stop), ...)
         is_used = cpu.read("nodes", children)[..., ROLE] != UNUSED
         assert_same(twins, ["sums", "weights"], children, is_used)

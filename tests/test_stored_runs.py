@@ -38,7 +38,7 @@ def test_pickled_estimators_predict_and_fit_again():
     assert repr(models["unfitted"]) == "XGBClassifier(num_class=3, rate_drop=0.1)"
     quantiles = clone(models["quantiles"].set_params(quantile_alpha=[0.1, 0.5, 0.9]))
     assert quantiles.fit(X, SHOPS.price).predict(X).shape == (60, 3)
-    assert quantiles.get_booster().params.learning_rate == 0.5
+    assert quantiles.get_booster()._params.learning_rate == 0.5
 
 
 def test_a_record_repeats_its_run(folder):

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 import gpuboost as gb
-from gpuboost.data import cuts
+from gpuboost.data.binning import cuts
 from gpuboost.data.stream import ParquetIter
 from tests.batches import SAMPLED, Batches, mixed_frame, split
 from tests.support import assert_same_trees, low_cardinality
@@ -81,7 +81,7 @@ def test_sparse_batches_give_the_in_memory_model(width, density):
     x = scipy.sparse.random(900, width, density, "csr", random_state=0)
     y = np.asarray(x[:, : width // 2].sum(axis=1)).ravel()
     streamed = gb.QuantileDMatrix(Batches(split(BORDERS, data=x, label=y)))
-    assert streamed.suits_bins == (width == 20)
+    assert streamed._suits_bins == (width == 20)
     assert_same_trees(train(streamed), train(gb.DMatrix(x, y)))
 
 

@@ -22,8 +22,8 @@ HOUR = 3600
 
 def learnt(data, **options):
     """Return the schema and the first column that a fit sees."""
-    matrix = gb.DMatrix(data, **options).for_training()
-    return matrix.schema, read_whole(matrix.table, CPU)[:, 0]
+    matrix = gb.DMatrix(data, **options)._for_training()
+    return matrix._schema, read_whole(matrix._table, CPU)[:, 0]
 
 
 def exact(data, y, **matrix):
@@ -197,12 +197,12 @@ def test_ordered_categories_are_recorded_until_new_ones_follow_them():
     grades = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
     frame = pd.DataFrame({"grade": grades, "town": pd.Categorical(["b", "a"])})
     model = fit(frame, [0.0, 1])
-    assert gb.Booster(model_file=model.save_raw()).model.schema.ordered == {0}
+    assert gb.Booster(model_file=model.save_raw())._model.schema.ordered == {0}
     assert learnt(pl.DataFrame({"g": pl.Series(["a"], dtype=pl.Enum(["b", "a"]))}))[0].ordered == {
         0
     }
     more = gb.DMatrix(frame.assign(grade=["mid", "low"]), [0.0, 1])
-    assert not gb.train({}, more, 1, xgb_model=model).model.schema.ordered
+    assert not gb.train({}, more, 1, xgb_model=model)._model.schema.ordered
 
 
 def test_an_array_holds_codes_for_xgboosts_model_and_values_for_ours(xgboost):

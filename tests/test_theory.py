@@ -13,7 +13,7 @@ ONE_SPLIT = {"objective": "binary:logistic", "lambda": 0, "eta": 0.1, "max_depth
 
 
 def test_a_tie_goes_to_the_lowest_threshold(device):
-    model = fit(X, Y, ONE_SPLIT | {"min_child_weight": 0, "device": device}, 1).model
+    model = fit(X, Y, ONE_SPLIT | {"min_child_weight": 0, "device": device}, 1)._model
     assert model.intercept == pytest.approx([0.4055], abs=1e-4)
     assert model.forest.threshold[0] == 2.5
     assert model.forest.gain[0] / 2 == pytest.approx(0.4167, abs=1e-4)
@@ -22,7 +22,7 @@ def test_a_tie_goes_to_the_lowest_threshold(device):
 
 def test_two_rows_on_each_side(device):
     booster = fit(X, Y, ONE_SPLIT | {"min_child_weight": 0.4, "device": device}, 1)
-    assert booster.model.forest.threshold[0] == 3.5
+    assert booster._model.forest.threshold[0] == 3.5
     margins = booster.inplace_predict(X, predict_type="margin")
     assert margins == pytest.approx([0.3638] * 2 + [0.4332] * 3, abs=1e-4)
 
@@ -38,7 +38,7 @@ def test_two_rows_on_each_side(device):
 )
 def test_gamma_is_twice_reg_gamma(penalty, n_nodes):
     booster = fit(X, Y, ONE_SPLIT | {"min_child_weight": 0} | penalty, 1)
-    assert len(booster.model.forest.left) == n_nodes
+    assert len(booster._model.forest.left) == n_nodes
 
 
 def test_the_regression_program(xgboost):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import gpuboost as gb
-from gpuboost import progress
 from gpuboost.boosting import loop
 from gpuboost.callback import EarlyStopping, TrainingCallback, TrainingCheckPoint
+from gpuboost.util import progress
 from tests.support import assert_same_trees, fit, low_cardinality
 
 X, Y = low_cardinality(300, missing=0.1)
@@ -147,10 +147,10 @@ def test_ranges_slices_and_shapes():
         booster.predict(data, iteration_range=(1, 3)), booster[1:3].predict(data)
     )
     steps = sum(
-        each.predict(data, output_margin=True) - booster.model.intercept for each in booster
+        each.predict(data, output_margin=True) - booster._model.intercept for each in booster
     )
     np.testing.assert_allclose(
-        steps + booster.model.intercept, booster.predict(data, output_margin=True)
+        steps + booster._model.intercept, booster.predict(data, output_margin=True)
     )
     assert booster[::2].num_boosted_rounds() == 2
     assert booster.predict(data, pred_leaf=True).shape == (300, 24)

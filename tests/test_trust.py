@@ -59,7 +59,7 @@ def test_tiny_hessians_beside_large_ones_still_count(device):
         return np.where(x[:, 0], -1.0, 0.0), np.where(x[:, 0], 1.0, 1e-30)
 
     params = {"device": device, "min_child_weight": 0}
-    assert gb.train(params, gb.DMatrix(x), 1, obj=objective).model.forest.cover[1] > 0
+    assert gb.train(params, gb.DMatrix(x), 1, obj=objective)._model.forest.cover[1] > 0
 
 
 def test_weights_that_sum_to_one_learn_like_ones():

@@ -20,8 +20,12 @@ class Entries:
     cells: Array  # int32 (n_entries), sorted.
     offsets: Array  # int32 (n_features + 1): feature f owns cells offsets[f]:offsets[f + 1].
     rest: Array  # int32 (n_features)
-    floors: Array  # float64 (n_cells + 1): a cell's least value; NaN for missing, and at the end.
-    are_bins: bool = False  # Thresholds are floors, and not midpoints between a node's values.
+    lower_bounds: (
+        Array  # float64 (n_cells + 1): a cell's least value; NaN for missing, and at the end.
+    )
+    are_bins: bool = (
+        False  # Thresholds are lower bounds, and not midpoints between a node's values.
+    )
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Leaf weights and split scores, as array code for any namespace. Twin: kernels/gain.cuh.
 
-Sums are float64 in real units, with planes on the first axis. The order of operations is the
+Sums are float64 in real units, with channels on the first axis. The order of operations is the
 kernel's, so both give the same bits.
 """
 
@@ -44,7 +44,7 @@ def node_score(xp: Any, rules: Rules, g: Array, h: Array, weights: Array) -> Arr
     """Return the score of nodes left whole, from their (leaf_size, ...)."""
     if rules.is_plain:
         return plain_score(xp, rules, g, h)[0]
-    return sum_planes(score_at(xp, rules, g, h, weights))
+    return sum_channels(score_at(xp, rules, g, h, weights))
 
 
 def child_weights(
@@ -76,11 +76,11 @@ def child_weights(
     return left_weight, right_weight, broken
 
 
-def sum_planes(planes: Array) -> Array:
+def sum_channels(channels: Array) -> Array:
     """Add along the first axis from first to last, which a library's sum does not promise."""
-    total = planes[0]
-    for index in range(1, len(planes)):
-        total = total + planes[index]
+    total = channels[0]
+    for index in range(1, len(channels)):
+        total = total + channels[index]
     return total
 
 
@@ -99,15 +99,15 @@ def split_scores(
 ) -> Array:
     """Return both children's scores added, or -inf where the split is not allowed.
 
-    `left` and `total` are (g, h), each (n_planes, ...); `bounds` is (lower, upper), each
+    `left` and `total` are (g, h), each (n_channels, ...); `bounds` is (lower, upper), each
     (leaf_size, ...); they and `direction` broadcast, and the last two are read only under
     monotone constraints.
     """
     outputs = rules.leaf_size
     right_g, right_h = total[0] - left[0], total[1] - left[1]
     lefts, rights = (left[0][:outputs], left[1][:outputs]), (right_g[:outputs], right_h[:outputs])
-    refused = xp.minimum(sum_planes(lefts[1]), sum_planes(rights[1])) < least_hessian(rules)
-    if rules.n_planes > outputs:
+    refused = xp.minimum(sum_channels(lefts[1]), sum_channels(rights[1])) < least_hessian(rules)
+    if rules.n_channels > outputs:
         refused |= xp.minimum(left[0][outputs], right_g[outputs]) < rules.min_child_samples
     with np.errstate(divide="ignore", invalid="ignore"):  # Only refused splits divide by zero.
         if rules.is_plain:
@@ -119,6 +119,6 @@ def split_scores(
             scores += score_at(xp, rules, *rights, weights[1])
             if outputs == 1:
                 refused |= broken[0]
-    scores = sum_planes(scores)
+    scores = sum_channels(scores)
     xp.copyto(scores, -np.inf, where=refused)
     return scores

@@ -37,9 +37,9 @@ class Footprint:
 
     is_host: bool  # Its memory is the host's, so `free_bytes` does not fall as arrays are made.
     row_in_tree: int  # For each row of each tree that grows at once.
-    row_in_plane: int = 0  # The same for each plane.
+    row_in_channel: int = 0  # The same for each channel.
     listed_row: int = 0  # For each row of the page that histograms are being built from.
-    entry_in_plane: int = 0  # For each sorted entry and plane.
+    entry_in_channel: int = 0  # For each sorted entry and channel.
     feature: int = 0  # For each feature of each binned matrix.
     fixed: int = 0
 
@@ -167,11 +167,11 @@ class Backend(Protocol):
         ...
 
     def bin_rows(
-        self, bins: Any, values: Array, page: Page, at: int, floors_moved: bool = False
+        self, bins: Any, values: Array, page: Page, at: int, lower_bounds_moved: bool = False
     ) -> None:
         """Write the codes of float (rows, n_features) into the page from its row `at`.
 
-        `floors_moved` says that `bins.floors`, the device's copy, has changed since the last call.
+        `lower_bounds_moved` says that the device's `bins.lower_bounds` changed since the last call.
         """
         ...
 
@@ -179,7 +179,7 @@ class Backend(Protocol):
         """Return (rows, n_features) floats that have the codes of the page's rows start:stop."""
         ...
 
-    def flag_strays(self, values: Array, known: Array, counts: Array) -> Array:
+    def flag_unsampled(self, values: Array, known: Array, counts: Array) -> Array:
         """Return uint8 (n_features): whether a column has a number that is not known.
 
         `known` is float64 (n_features, m), sorted; row f has counts[f] values, or -1 to skip f.
@@ -210,8 +210,8 @@ class Backend(Protocol):
         """
         ...
 
-    def plant(self, trees: Trees, collective: Collective) -> None:
-        """Choose each tree's fixed-point units from its gradients, and empty the tree."""
+    def init_root(self, trees: Trees, collective: Collective) -> None:
+        """Choose each tree's fixed-point scales from its gradients, and empty the tree."""
         ...
 
     def open_root(self, trees: Trees, bins: Any, built: Array) -> None:
@@ -273,11 +273,11 @@ class Backend(Protocol):
         """
         ...
 
-    def commit(self, trees: Trees, level: Level, children: Level) -> None:
+    def apply_splits(self, trees: Trees, level: Level, children: Level) -> None:
         """Split the level's nodes that gain enough and fit `max_leaves`; set up their children."""
         ...
 
-    def settle(self, trees: Trees, n_nodes: int) -> Records:
+    def finalize_leaves(self, trees: Trees, n_nodes: int) -> Records:
         """Fill `trees.values`, and return the finished trees.
 
         A node below a split that lost its rank takes the value of the leaf that replaces it.
@@ -328,7 +328,7 @@ class Backend(Protocol):
         values: Array,
         places: Array,
         bins: Array,
-        floors: Array,
+        lower_bounds: Array,
         firsts: Array,
     ) -> None: ...
 

@@ -26,7 +26,7 @@ NODE_FIELDS = 8
 UNUSED, BUILT, DERIVED = 0, 1, 2
 NONE_MISSING = 2
 
-# A settled node is a float64 record: FEATURE, BIN, MISSING_LEFT, and then these.
+# A finished node is a float64 record: FEATURE, BIN, MISSING_LEFT, and then these.
 RECORD_SPLITS = 3  # Of its whole tree.
 RECORD_RANK, RECORD_GAIN, RECORD_COVER, RECORD_THRESHOLD, RECORD_VALUE = 4, 5, 6, 7, 8
 
@@ -41,7 +41,7 @@ class Cuts:
 
     offsets: np.ndarray  # int32 (n_features + 1): feature f owns cells offsets[f]:offsets[f + 1].
     # float64 (n_cells): the least value with each code. NaN for code 0; -inf for a number's code 1.
-    floors: np.ndarray
+    lower_bounds: np.ndarray
     categorical: np.ndarray  # bool (n_features)
 
     @property
@@ -50,7 +50,7 @@ class Cuts:
 
     @property
     def n_cells(self) -> int:
-        return len(self.floors)
+        return len(self.lower_bounds)
 
     @cached_property
     def n_sums(self) -> int:
@@ -69,12 +69,14 @@ class Cuts:
     @cached_property
     def fits_float32(self) -> bool:
         with np.errstate(over="ignore"):
-            return np.array_equal(self.floors.astype(np.float32), self.floors, equal_nan=True)
+            return np.array_equal(
+                self.lower_bounds.astype(np.float32), self.lower_bounds, equal_nan=True
+            )
 
     def same_as(self, other: Cuts) -> bool:
         return self is other or (
             np.array_equal(self.offsets, other.offsets)
-            and np.array_equal(self.floors, other.floors, equal_nan=True)
+            and np.array_equal(self.lower_bounds, other.lower_bounds, equal_nan=True)
         )
 
 
@@ -106,7 +108,7 @@ class Rules:
     monotone: Array | None  # int8 (n_features)
 
     @property
-    def n_planes(self) -> int:
+    def n_channels(self) -> int:
         """Gradient pairs a row has in one tree: one an output, then (1, 0) if rows are counted."""
         return self.leaf_size + (self.min_child_samples > 1)
 
@@ -146,7 +148,7 @@ class Level:
 
 @dataclass(frozen=True)
 class Histograms:
-    """Slots first:first + len(built) of a level; arrays are (slots, trees, planes, cells, 2).
+    """Slots first:first + len(built) of a level; arrays are (slots, trees, channels, cells, 2).
 
     In a level that subtracts, slot s belongs to nodes 2s and 2s + 1, and a complete level is
     stored as all its built histograms followed by all its derived ones. Otherwise slot s is node s.
@@ -190,11 +192,11 @@ class Trees:
 
     rules: Rules
     categorical: Array  # uint8 (n_features)
-    gradients: Array  # float32 (n_trees, n_planes, n_rows, 2); zero for rows left out.
+    gradients: Array  # float32 (n_trees, n_channels, n_rows, 2); zero for rows left out.
     keys: Array  # uint64 (n_trees): what each tree's draws derive from.
     features: Array  # uint8 (n_trees, n_features): 1 where the tree may split.
-    units: Array  # float64 (n_trees, n_planes, 2): the power of two that an integer 1 stands for.
-    square_units: Array  # float64 (n_trees, n_planes): the same for sums of g².
+    fixed_point_scale: Array  # float64 (n_trees, n_channels, 2): what an integer 1 stands for.
+    square_scale: Array  # float64 (n_trees, n_channels): the same for sums of g².
     rate: Array  # float64 (1): what leaves are multiplied by.
     min_gain: Array  # float64 (n_trees)
     tally: Array  # int32 (n_trees, 2): ranked splits, and splits made at the last level.
@@ -204,13 +206,13 @@ class Trees:
     widest_level: int = 1  # If it is known beforehand; buffers then need not grow.
     fixed_point: Array = None  # The gradients in units, where a backend keeps them so.
     nodes: Array = None  # int32 (..., NODE_FIELDS)
-    sums: Array = None  # int64 (..., n_planes, 2), in units.
+    sums: Array = None  # int64 (..., n_channels, 2), in fixed point.
     left_sums: Array = None  # The same for the left side of the best split.
-    gain: Array = None  # float64: a search leaves the children's score, and commit the gain.
+    gain: Array = None  # float64: a search leaves the children's score, and apply_splits the gain.
     # float64; only searches without bins fill it. NaN sends every present value left.
     threshold: Array = None
     weights: Array = None  # float64 (..., leaf_size)
-    values: Array = None  # The same shape: what a settled tree adds to the rows that end there.
+    values: Array = None  # The same shape: what a finished tree adds to the rows that end there.
     ranked: Array = None  # int32: the splits by rank, where a backend keeps them so.
     bounds: Array = None  # float64 (..., leaf_size, 2): the weights' monotone limits.
     sets: Array = None  # uint32 (..., set_words): bit c is set if category c goes right.
@@ -234,11 +236,11 @@ class Trees:
         """Make room for `capacity` nodes a tree, keeping those that exist."""
         if capacity <= self.capacity:
             return
-        kept, planes, outputs = self.capacity, self.rules.n_planes, self.rules.leaf_size
+        kept, channels, outputs = self.capacity, self.rules.n_channels, self.rules.leaf_size
         for name, tail, dtype in (
             ("nodes", (NODE_FIELDS,), np.int32),
-            ("sums", (planes, 2), np.int64),
-            ("left_sums", (planes, 2), np.int64),
+            ("sums", (channels, 2), np.int64),
+            ("left_sums", (channels, 2), np.int64),
             ("gain", (), np.float64),
             ("threshold", (), np.float64),
             ("weights", (outputs,), np.float64),

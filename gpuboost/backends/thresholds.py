@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
-from gpuboost.model.float32 import snap_thresholds
+from gpuboost.util.float32 import snap_thresholds
 
 ROW_MASS = 1 << 8  # Of a row without a weight.
 _CAP_ROUNDS = 5  # Each divides a heavy value's excess by the number of bins.

@@ -16,7 +16,7 @@ CustomObjective = Callable[[Array, DMatrix], tuple[Any, Any]]
 
 def as_user_array(values: Array, data: DMatrix) -> Array:
     """Return a copy of (m, n_rows) as a custom function gets it."""
-    return to_output(by_row(values).copy(), data.table.home)
+    return to_output(by_row(values).copy(), data._table.home)
 
 
 def custom_gradients(
@@ -27,11 +27,11 @@ def custom_gradients(
     with backend.calling_out():
         pair = custom(shown, data)
     n_outputs, n_rows = out.shape[:2]
-    for channel, (name, given) in enumerate(zip(("grad", "hess"), pair, strict=True)):
+    for component, (name, given) in enumerate(zip(("grad", "hess"), pair, strict=True)):
         values = as_numbers(given, name)
         if values.shape not in ((n_rows, n_outputs), (n_rows * n_outputs,)):
             raise ValueError(f"{name} has shape {values.shape}, not {(n_rows, n_outputs)}.")
         values = backend.to_device(values).reshape(n_rows, n_outputs)
         fits = backend.xp.abs(values) <= float(np.finfo(np.float32).max)
         require(f"The custom objective's {name}", values, fits, "finite in float32")
-        out[..., channel] = values.T
+        out[..., component] = values.T

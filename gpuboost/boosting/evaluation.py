@@ -11,7 +11,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.replay import DeviceLog, Repeated
 from gpuboost.backends.state import Array
 from gpuboost.boosting.custom import as_user_array
-from gpuboost.boosting.learner import Watched
+from gpuboost.boosting.learner import EvalState
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.data.matrix import DMatrix
 from gpuboost.metrics.base import Metric
@@ -30,7 +30,7 @@ class Scorer:
     is_replayable: bool
 
 
-def metric_scorer(metric: Metric, watched: Watched, name: str) -> Scorer:
+def metric_scorer(metric: Metric, watched: EvalState, name: str) -> Scorer:
     (targets,) = watched.targets
 
     def measure() -> list[Array]:
@@ -66,7 +66,7 @@ def make_scorers(
 ) -> list[Scorer]:
     """A custom metric is called as scores are fetched, which must then be done every round."""
 
-    def custom_scorer(custom: CustomMetric, watched: Watched, data: DMatrix, name: str) -> Scorer:
+    def custom_scorer(custom: CustomMetric, watched: EvalState, data: DMatrix, name: str) -> Scorer:
         def finish(totals: list[np.ndarray]) -> list[tuple[str, Any]]:
             backend, values = trainer.backend, watched.margin
             if not custom_takes_margin:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from gpuboost.backends.state import Array
-from gpuboost.data.binned import Binned
+from gpuboost.data.binning.binned import Binned
 from gpuboost.data.matrix import DMatrix
 from gpuboost.objectives.targets import Targets
 
 
 @dataclass(eq=False)
-class Watched:
+class EvalState:
     """A data set whose margins follow the models. Several models share it in cross-validation."""
 
     data: DMatrix  # With the models' columns.
@@ -23,7 +23,7 @@ class Watched:
 class Learner(Protocol):
     """Adds rounds to the trainer's models, which are up to date only after `flush`."""
 
-    def watch(self, watched: Watched) -> None:
+    def watch(self, watched: EvalState) -> None:
         """Offer an evaluation set whose margin is current, to be kept so if that is cheap."""
         ...
 

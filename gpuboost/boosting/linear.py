@@ -9,10 +9,9 @@ import numpy as np
 
 from gpuboost.backends.columns import Columns, Descent, Sweep
 from gpuboost.backends.hashing import Stream, derive, uniform
-from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Scratch
-from gpuboost.boosting.learner import Watched
+from gpuboost.boosting.learner import EvalState
 from gpuboost.boosting.prediction import (
     RawRows,
     add_products,
@@ -28,6 +27,7 @@ from gpuboost.data.table import Table
 from gpuboost.errors import ParameterWarning
 from gpuboost.model.model import Linear, Model
 from gpuboost.params import Params
+from gpuboost.util.threads import chunk_slices
 
 
 def _columns(backend: Backend, table: Table, source: RawRows, schema: Schema) -> Columns:
@@ -49,7 +49,7 @@ def _columns(backend: Backend, table: Table, source: RawRows, schema: Schema) ->
         parts.append((xp.zeros(n_features, np.int64), source[1], source[2]))
     else:
         each_row = xp.arange(n_rows, dtype=np.int32)
-        for block in spans(n_features, backend.batch_bytes // (8 * max(n_rows, 1))):
+        for block in chunk_slices(n_features, backend.batch_bytes // (8 * max(n_rows, 1))):
             values = xp.ascontiguousarray(source[0][:, block].T)
             kept = counts(values)
             parts.append(
@@ -69,13 +69,13 @@ def _columns(backend: Backend, table: Table, source: RawRows, schema: Schema) ->
 
 
 def _check_columns(data: DMatrix) -> None:
-    if data.info.feature_weights is not None:
+    if data._info.feature_weights is not None:
         warnings.warn(
             "feature_weights has no effect under gblinear.", ParameterWarning, stacklevel=2
         )
-    for feature in np.flatnonzero(data.schema.categorical)[:1].tolist():
+    for feature in np.flatnonzero(data._schema.categorical)[:1].tolist():
         raise ValueError(
-            f"gblinear takes numbers only, but column {data.schema.name_of(feature)!r} is "
+            f"gblinear takes numbers only, but column {data._schema.name_of(feature)!r} is "
             "categorical. One-hot encode it, or use a tree booster."
         )
 
@@ -88,14 +88,14 @@ def _usable(xp: Any, value: Array, h: Array) -> Array:
 class LinearLearner:
     """Implements `Learner`. Margins are computed afresh each round, as a prediction would be."""
 
-    def __init__(self, params: Params, model: Model, train: Watched) -> None:
+    def __init__(self, params: Params, model: Model, train: EvalState) -> None:
         data, targets = train.data, train.targets[0]
         _check_columns(data)
-        self.params, self.model, self.collective = params, model, data.collective
+        self.params, self.model, self.collective = params, model, data._collective
         self.backend = backend = targets.backend
         self.scratch = Scratch(backend.xp)
         self.n_features, n_outputs = data.num_col(), model.n_outputs
-        self.followers: list[tuple[Watched, Iterable[RawRows], Array]] = []
+        self.followers: list[tuple[EvalState, Iterable[RawRows], Array]] = []
         self.watch(train)
         (source,) = self.followers[0][1]
         start = model.linear or Linear(
@@ -103,7 +103,7 @@ class LinearLearner:
         )
         model.linear, self.n_rounds = start, start.n_rounds
         self.descent = Descent(
-            _columns(backend, data.table, source, model.schema),
+            _columns(backend, data._table, source, model.schema),
             pairs=backend.xp.empty((n_outputs, 2, data.num_row())),
             weights=pack_weights(backend, start),
             rate=backend.xp.empty(1),
@@ -116,19 +116,19 @@ class LinearLearner:
         self._features: Sweep | None = None
         self._replay: Callable[[], object] | None = None
 
-    def watch(self, watched: Watched) -> None:
+    def watch(self, watched: EvalState) -> None:
         backend, data = self.backend, watched.data
-        start = start_margin(backend, self.model, data.num_row(), data.info.base_margin)
-        self.followers.append((watched, read_rows(backend, data.table, whole=True), start))
+        start = start_margin(backend, self.model, data.num_row(), data._info.base_margin)
+        self.followers.append((watched, read_rows(backend, data._table, whole=True), start))
 
     def training_margin(self, round_index: int) -> None:
         return None
 
     def boost(self, gradients: Array, round_index: int, learning_rate: float) -> None:
         backend, descent, selector = self.backend, self.descent, self.params.feature_selector
-        for channel in range(2):
-            usable = backend.map_rows(_usable, gradients[..., channel], gradients[..., 1])
-            descent.pairs[:, channel] = usable
+        for component in range(2):
+            usable = backend.map_rows(_usable, gradients[..., component], gradients[..., 1])
+            descent.pairs[:, component] = usable
         descent.rate.fill(learning_rate)
         if selector == "cyclic":
             self._repeat_cycle()
@@ -178,7 +178,7 @@ class LinearLearner:
         n_visits = min(self.params.top_k or self.n_features, self.n_features)
         if self._features is None:
             self._features = all_features(backend, whole.columns, self.collective.size == 1)
-        for output in spans(len(whole.weights), 1):
+        for output in chunk_slices(len(whole.weights), 1):
             descent = replace(whole, pairs=whole.pairs[output], weights=whole.weights[output])
             is_greedy = self.params.feature_selector == "greedy"
             for _ in range(n_visits if is_greedy else 1):

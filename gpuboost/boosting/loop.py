@@ -8,7 +8,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.evaluation import Scores
 from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
 from gpuboost.data.matrix import DMatrix
-from gpuboost.progress import Progress
+from gpuboost.util.progress import Progress
 
 _BATCH_SECONDS = 0.02  # Rounds are queued this far ahead, which also bounds the wait on Ctrl-C.
 _LONGEST_BATCH = 32
@@ -32,7 +32,7 @@ class Rounds(Protocol):
 
 def first_lookahead(backend: Backend, data: DMatrix) -> int:
     """Workers would each judge by their own clock how far ahead to run, so they do not."""
-    if not backend.queues_work or data.collective.size > 1:
+    if not backend.queues_work or data._collective.size > 1:
         return 0
     return max(min(_FIRST_CELLS // max(data.num_row() * data.num_col(), 1), 8), 1)
 

@@ -13,7 +13,7 @@ from gpuboost.objectives.targets import Targets
 
 def match(model: Model, data: DMatrix, validate: bool = True) -> Table:
     """Return a matrix's values with the model's columns and codes."""
-    table = data.like(model.schema, validate).table
+    table = data._like(model.schema, validate)._table
     check_predictable(table, model.schema, model.splits)
     return table
 
@@ -27,14 +27,14 @@ class Margins:
     def __init__(self, device: str, model: Model, given: DMatrix, validate: bool = True) -> None:
         self.table = match(model, given, validate)
         self.backend = prediction_backend(device, self.table, max(model.forest.n_trees, 1))
-        self.info = given.info
-        self._schema = given.schema
-        self._collective = given.collective
+        self.info = given._info
+        self._schema = given._schema
+        self._collective = given._collective
         self._margin: Array | None = None
         self._n_rounds = 0
 
     def describes(self, given: DMatrix) -> bool:
-        return given.info is self.info and given.schema is self._schema
+        return given._info is self.info and given._schema is self._schema
 
     @cached_property
     def targets(self) -> Targets:

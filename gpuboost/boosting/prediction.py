@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends import CPU, select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
-from gpuboost.data.binned import Binned
+from gpuboost.data.binning.binned import Binned
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.table import Table, read_whole
 from gpuboost.model.forest import Forest

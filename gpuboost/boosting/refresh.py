@@ -101,10 +101,10 @@ def _node_sums(model: Model, data: Margins, gradients: Array) -> np.ndarray:
     for tree, first_output in enumerate(trees.tree_outputs.tolist()):
         start, stop = trees.tree_offsets[tree : tree + 2].tolist()
         leaf = backend.xp.ascontiguousarray(leaves[:, tree])
-        for channel, column in np.ndindex(2, trees.leaf_size):
-            terms = gradients[first_output + column, :, channel].astype(np.float64)
+        for component, column in np.ndindex(2, trees.leaf_size):
+            terms = gradients[first_output + column, :, component].astype(np.float64)
             totals = backend.sum_groups(terms, leaf, stop - start, data.targets.collective)
-            sums[channel, start:stop, column] = backend.to_host(totals)
+            sums[component, start:stop, column] = backend.to_host(totals)
     if not np.isfinite(sums).all():
         raise ValueError("A gradient or hessian is NaN or beyond 3e38. Rescale the labels.")
     for splits, lefts in reversed(_split_levels(trees)):

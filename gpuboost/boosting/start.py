@@ -50,7 +50,7 @@ def check_params(objective: Objective, metrics: Sequence[Metric], is_custom: boo
 
 
 def make_targets(backend: Backend, data: DMatrix, info: RowInfo, name: str) -> Targets:
-    targets = Targets(backend, data.collective, info)
+    targets = Targets(backend, data._collective, info)
     check_rows(targets, name)
     return targets
 
@@ -94,7 +94,7 @@ def _require_offsets(model: Model, targets: Targets) -> None:
 def check_margins(model: Model, data: DMatrix) -> None:
     """Refuse bins from which the trees that a fit goes on from cannot give exact margins."""
     if model.forest.n_trees:
-        check_bins(data.table, model.schema, model.splits)
+        check_bins(data._table, model.schema, model.splits)
 
 
 def start_model(
@@ -111,7 +111,7 @@ def start_model(
         objective.check(targets, n_outputs)
     has_offset = targets.derive(_has_offsets)
     if model is None:
-        model = Model(data.schema, {}, np.zeros(n_outputs))
+        model = Model(data._schema, {}, np.zeros(n_outputs))
         if not has_offset:
             model = _with_intercept(model, objective, targets, is_custom)
     elif n_outputs != model.n_outputs:
@@ -153,7 +153,7 @@ def _with_intercept(model: Model, objective: Objective, targets: Targets, is_cus
 
 def blank_model(objective: Objective, data: DMatrix) -> Model:
     """Return the model that a custom objective's first round on `data` would start from."""
-    targets = Targets(CPU, data.collective, data.info)
+    targets = Targets(CPU, data._collective, data._info)
     return start_model(objective.params, objective, None, data, targets, is_custom=True)
 
 

@@ -10,7 +10,7 @@ from gpuboost.backends import select_backend
 from gpuboost.backends.replay import Repeated
 from gpuboost.backends.state import Array
 from gpuboost.boosting.custom import CustomObjective, custom_gradients
-from gpuboost.boosting.learner import Learner, Watched
+from gpuboost.boosting.learner import EvalState, Learner
 from gpuboost.boosting.prediction import add_forest, predict_margin
 from gpuboost.boosting.start import (
     check_evaluation_set,
@@ -54,9 +54,9 @@ class Trainer:
         self.objective = make_objective(params)
         self.metrics = make_metrics(self.objective)
         check_params(self.objective, self.metrics, is_custom)
-        self.backend = select_backend(params.device, data.table.home)
+        self.backend = select_backend(params.device, data._table.home)
         self.given = data
-        self._watched: dict[int, tuple[DMatrix, RowInfo, Watched]] = {}
+        self._watched: dict[int, tuple[DMatrix, RowInfo, EvalState]] = {}
         with self.backend.activate(params.nthread):
             try:
                 self._start(models, folds, evals)
@@ -68,12 +68,12 @@ class Trainer:
         self, models: list[Model], folds: list[RowInfo] | None, evals: Sequence[DMatrix]
     ) -> None:
         if models:
-            schema = widen(models[0].schema, self.given.schema)
-            data, models = self.given.like(schema), [each.widened(schema) for each in models]
+            schema = widen(models[0].schema, self.given._schema)
+            data, models = self.given._like(schema), [each.widened(schema) for each in models]
         else:
-            data = self.given.for_training()
+            data = self.given._for_training()
         members = [
-            make_targets(self.backend, data, info, "dtrain") for info in folds or [data.info]
+            make_targets(self.backend, data, info, "dtrain") for info in folds or [data._info]
         ]
         n_outputs = count_outputs(self.objective, members[0], self.is_custom)
         self.params = plan_fit(
@@ -85,10 +85,10 @@ class Trainer:
         ]
         self.n_rounds = self.models[0].n_rounds
         self.train = self._begin_watching(data, members)
-        self._watched[id(self.given)] = self.given, self.given.info, self.train
+        self._watched[id(self.given)] = self.given, self.given._info, self.train
         self.gradients = self.backend.xp.empty((*self.train.margin.shape, 2), np.float32)
         self.learner = self._make_learner()
-        is_replayable = self.objective.is_replayable and data.collective.size == 1
+        is_replayable = self.objective.is_replayable and data._collective.size == 1
         self._differentiate = Repeated[None](self.backend, is_replayable)
 
     def close(self) -> None:
@@ -114,7 +114,7 @@ class Trainer:
 
     def serves(self, data: DMatrix, params: Params) -> bool:
         """Whether this fit can go on with the given data and parameters."""
-        same_data = data is self.given and data.info is self._watched[id(data)][1]
+        same_data = data is self.given and data._info is self._watched[id(data)][1]
         return same_data and (
             params is self._asked
             or params
@@ -129,45 +129,45 @@ class Trainer:
         return LinearLearner(self.params, self.models[0], self.train)
 
     def _predict(self, data: DMatrix) -> Array:
-        base = data.info.base_margin
-        margins = [predict_margin(self.backend, model, data.table, base) for model in self.models]
+        base = data._info.base_margin
+        margins = [predict_margin(self.backend, model, data._table, base) for model in self.models]
         return margins[0] if len(margins) == 1 else self.backend.xp.concatenate(margins)
 
-    def _begin_watching(self, data: DMatrix, members: list[Targets]) -> Watched:
-        return Watched(data, members, self._predict(data), self.n_rounds)
+    def _begin_watching(self, data: DMatrix, members: list[Targets]) -> EvalState:
+        return EvalState(data, members, self._predict(data), self.n_rounds)
 
-    def watch(self, given: DMatrix, name: str) -> Watched:
+    def watch(self, given: DMatrix, name: str) -> EvalState:
         """Return an evaluation set's state, kept from round to round while its info stands."""
         if not isinstance(given, DMatrix):
             raise TypeError(
                 f"Evaluation set {name!r} must be a DMatrix, not {type(given).__name__}."
             )
         known = self._watched.get(id(given))
-        if known and known[1] is given.info:
+        if known and known[1] is given._info:
             return known[2]
         self.learner.flush()
-        data = given.like(self.models[0].schema)
-        targets = make_targets(self.backend, data, data.info, f"Evaluation set {name!r}")
+        data = given._like(self.models[0].schema)
+        targets = make_targets(self.backend, data, data._info, f"Evaluation set {name!r}")
         check_evaluation_set(self.objective, self.models[0], targets, name, self.is_custom)
         watched = self._begin_watching(data, [targets])
         self.learner.watch(watched)
         check_margins(self.models[0], data)
-        self._watched[id(given)] = given, given.info, watched
+        self._watched[id(given)] = given, given._info, watched
         return watched
 
-    def margins(self, watched: Watched) -> list[Array]:
+    def margins(self, watched: EvalState) -> list[Array]:
         """Return each model's current (n_outputs, n_rows) on a watched set."""
         self.catch_up(watched)
         return self._by_model(watched.margin)
 
-    def catch_up(self, watched: Watched) -> None:
+    def catch_up(self, watched: EvalState) -> None:
         if watched.n_rounds != self.n_rounds:
             self.learner.flush()
             if watched.n_rounds is None or self.models[0].linear is not None:
                 watched.margin[...] = self._predict(watched.data)
             else:
                 new = self.models[0].forest.take_rounds(range(watched.n_rounds, self.n_rounds))
-                add_forest(self.backend, new, watched.data.table, watched.margin)
+                add_forest(self.backend, new, watched.data._table, watched.margin)
             watched.n_rounds = self.n_rounds
 
     def _by_model(self, array: Array) -> list[Array]:

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.replay import Repeated
 from gpuboost.backends.state import Array, Records
 from gpuboost.boosting.dropout import choose_dropped, drops_trees, reweigh
-from gpuboost.boosting.learner import Watched
+from gpuboost.boosting.learner import EvalState
 from gpuboost.boosting.prediction import predict_margin
-from gpuboost.data.binned import Binned
+from gpuboost.data.binning.binned import Binned
 from gpuboost.growth.constraints import make_feature_rules, make_rules
 from gpuboost.growth.grower import Grower, new_trees
-from gpuboost.growth.harvest import Grown
+from gpuboost.growth.grown import Grown
 from gpuboost.growth.methods import make_splitter
 from gpuboost.growth.sampling import Sampler
 from gpuboost.model.forest import Forest
@@ -22,6 +21,7 @@ from gpuboost.model.model import Model
 from gpuboost.objectives import make_objective
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Params
+from gpuboost.util.threads import chunk_slices
 
 _PENDING_BYTES = 8 << 20  # Finished trees wait on the device until there are this many.
 # Sums have 52 bits. This leaves a row of typical weight 10 of them.
@@ -64,7 +64,7 @@ class _Batch:
 class TreeLearner:
     """Implements `Learner`. A round's trees are ordered by model, output and parallel index."""
 
-    def __init__(self, params: Params, models: list[Model], train: Watched, gradients: Array):
+    def __init__(self, params: Params, models: list[Model], train: EvalState, gradients: Array):
         self.params, self.models, self.train = params, models, train
         self.backend = backend = train.targets[0].backend
         schema, n_outputs, data = models[0].schema, models[0].n_outputs, train.data
@@ -72,7 +72,7 @@ class TreeLearner:
         if make_objective(params).task == "ranking":  # These losses divide weights by their mean.
             mean_weight = 1.0
         rules = make_rules(backend, params, schema, n_outputs, mean_weight)
-        self.sampler = Sampler(params, train.targets, schema.n_features, data.info.feature_weights)
+        self.sampler = Sampler(params, train.targets, schema.n_features, data._info.feature_weights)
         self.splitter = make_splitter(backend, params, rules, data)
 
         outputs = np.arange(0, len(gradients), rules.leaf_size).repeat(params.num_parallel_tree)
@@ -82,25 +82,25 @@ class TreeLearner:
         size = max(size for size in range(1, most + 1) if len(outputs) % size == 0)
         self.copies = self.sampler.changes_gradients or size * rules.leaf_size != len(gradients)
         self.copies |= params.num_parallel_tree > 1
-        shape = size, rules.n_planes, data.num_row(), 2
+        shape = size, rules.n_channels, data.num_row(), 2
         own = backend.xp.empty(shape, np.float32) if self.copies else gradients.reshape(shape)
         self.trees = new_trees(
             backend, rules, schema.categorical, own, params.subsample < 1 or len(models) > 1
         )
         self.grower = Grower(
             backend,
-            data.collective,
+            data._collective,
             self.trees,
             self.splitter,
-            make_feature_rules(backend, params, schema, data.info.feature_weights),
+            make_feature_rules(backend, params, schema, data._info.feature_weights),
             params.max_depth,
             sum(train.targets[0].row_counts),
         )
-        self.batches = [self._make_batch(batch) for batch in spans(len(outputs), size)]
+        self.batches = [self._make_batch(batch) for batch in chunk_slices(len(outputs), size)]
         self.grown = Grown(backend, schema.categorical, rules.leaf_size)
-        self.followers: list[Watched] = []
+        self.followers: list[EvalState] = []
         self.dropped: np.ndarray | None = None
-        self._followed: list[Watched] = []  # Those that the batches add their leaves to.
+        self._followed: list[EvalState] = []  # Those that the batches add their leaves to.
         self._rate: float | None = None
 
     def _make_batch(self, trees: slice) -> _Batch:
@@ -109,12 +109,12 @@ class TreeLearner:
             numbers = np.arange(trees.start, trees.stop, dtype=np.int32) % self.trees_a_round
             rounds = np.full_like(numbers, self.models[0].n_rounds)
             places = backend.to_device(np.column_stack([rounds, numbers]))
-        draw: Repeated[None] = Repeated(backend, self.train.data.collective.size == 1)
+        draw: Repeated[None] = Repeated(backend, self.train.data._collective.size == 1)
         sources = backend.to_device(self.sources[trees])
         return _Batch(sources, places, draw, Repeated(backend, self.grower.is_replayable))
 
-    def watch(self, watched: Watched) -> None:
-        is_binned = isinstance(watched.data.table, Binned)
+    def watch(self, watched: EvalState) -> None:
+        is_binned = isinstance(watched.data._table, Binned)
         if is_binned and not self.splitter.fixed_cuts:
             raise ValueError(
                 f"With tree_method={self.params.tree_method!r} an evaluation set needs its values: "
@@ -122,7 +122,7 @@ class TreeLearner:
             )
         drops = drops_trees(self.params)
         if self.splitter.fixed_cuts and (is_binned or not drops):  # Also checks a matrix's cuts.
-            binned = watched.data.binned(self.backend, self.params, self.splitter.cuts)
+            binned = watched.data._binned(self.backend, self.params, self.splitter.cuts)
             watched.binned = None if drops else binned
         self.followers.append(watched)
 
@@ -135,7 +135,7 @@ class TreeLearner:
         if not self.dropped.any():
             return None
         rest = replace(model, forest=model.forest.take_trees(np.flatnonzero(~self.dropped)))
-        return predict_margin(self.backend, rest, data.table, data.info.base_margin)
+        return predict_margin(self.backend, rest, data._table, data._info.base_margin)
 
     def boost(self, gradients: Array, round_index: int, learning_rate: float) -> None:
         if learning_rate != self._rate:
@@ -169,7 +169,7 @@ class TreeLearner:
     def _grow(self, batch: _Batch) -> Records:
         backend, trees, sources = self.backend, self.trees, batch.sources
         n_nodes = self.grower.grow(self.sampler.n_features)
-        records = backend.settle(trees, n_nodes)
+        records = backend.finalize_leaves(trees, n_nodes)
         self.splitter.add_leaves(trees, n_nodes, sources, self.train.margin)
         for watched in self._followed:
             assert watched.binned
@@ -197,7 +197,7 @@ class TreeLearner:
         if not self.grown:
             return
         self.wait()
-        new = self.grown.harvest()
+        new = self.grown.to_forest()
         n_rounds = new.n_trees // len(self.sources)
         by_model = np.arange(new.n_trees).reshape(n_rounds, len(self.models), -1)
         for index, model in enumerate(self.models):

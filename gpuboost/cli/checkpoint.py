@@ -14,7 +14,7 @@ from typing import Any
 from gpuboost.booster import Booster
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.cli.console import note
-from gpuboost.files import replacing
+from gpuboost.util.files import replacing
 
 
 @dataclass
@@ -101,7 +101,7 @@ class Keeper(TrainingCallback):
                 state.log.setdefault(data, {}).setdefault(metric, []).append(scores[-1])
         if self.path and time.monotonic() >= self.due:
             # A GPU may be some rounds ahead of the scores.
-            state.model = model.copy() if model.rewrites_rounds else model[: state.n_rounds]
+            state.model = model.copy() if model._rewrites_rounds else model[: state.n_rounds]
             state.best = self.stopping.best_model if self.stopping else None
             state.save(self.path)
             self.due = time.monotonic() + self.seconds

@@ -7,15 +7,15 @@ from typing import Any
 from gpuboost.cli.console import say
 from gpuboost.cli.output import ENDINGS, result_columns, writing
 from gpuboost.cli.problem import count_rounds, describe, open_device, read_problem
-from gpuboost.cli.settings import Settings, check_outputs, read_config
-from gpuboost.cli.sheets import ATTRIBUTE
+from gpuboost.cli.settings import CommandOptions, check_outputs, read_config
+from gpuboost.cli.tables import ATTRIBUTE
 from gpuboost.cross_validation import history_of, make_models, out_of_fold, train_folds
 from gpuboost.data.files.sources import expand
 
 
 def run(given: dict[str, Any]) -> dict[str, Any]:
     started = time.perf_counter()
-    settings = Settings(read_config(given, "cv"), given)
+    settings = CommandOptions(read_config(given, "cv"), given)
     settings.require("data")
     n_rounds = count_rounds(settings, settings.early_stopping_rounds > 0)
     paths = expand(settings.data)
@@ -38,7 +38,7 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
         say("score", f"{text} over {settings.nfold} folds, at {n_rounds} rounds")
     if settings.output:
         booster, margin = model.folds[0].bst, out_of_fold(model.folds, output_margin=True)
-        booster.set_attr(**{ATTRIBUTE: problem.habits.to_text()})
+        booster.set_attr(**{ATTRIBUTE: problem.column_roles.to_text()})
         margin = margin if problem.order is None else margin[problem.order.argsort()]
         with writing(settings.output) as append:
             append(result_columns(booster, margin, settings.output))

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from gpuboost.cli.console import say
 from gpuboost.cli.evaluate import score
 from gpuboost.cli.problem import open_device
-from gpuboost.cli.settings import Settings
+from gpuboost.cli.settings import CommandOptions
 from gpuboost.data.matrix import DMatrix
 from gpuboost.plan import FitPlan
 
@@ -19,7 +19,7 @@ _TEST_FRACTION = 0.25
 
 
 def run(given: dict[str, Any]) -> dict[str, Any]:
-    settings = Settings(given)
+    settings = CommandOptions(given)
     backend, device = open_device(settings)
     data = DMatrix(*load_digits(return_X_y=True))
     plan = FitPlan({"max_depth": 4} | settings.params, _ROUNDS, validation_fraction=_TEST_FRACTION)
@@ -32,7 +32,7 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
         replace(plan, n_rounds=1).train(rest)
     started = time.perf_counter()
     booster = plan.train(rest).booster
-    seconds, n_trees = time.perf_counter() - started, booster.model.forest.n_trees
+    seconds, n_trees = time.perf_counter() - started, booster._model.forest.n_trees
     say("trained", f"{n_trees} trees on {rest.num_row():,} rows in {seconds:.2f} s")
     scores = score(booster, test)
     accuracy = 1 - scores["merror"]

@@ -55,7 +55,7 @@ def _mean_contributions(trained: Trained, names: list[str]) -> tuple[np.ndarray,
 
 def run(given: dict[str, Any]) -> dict[str, Any]:
     trained = Trained(given)
-    booster, settings, schema = trained.booster, trained.settings, trained.booster.model.schema
+    booster, settings, schema = trained.booster, trained.settings, trained.booster._model.schema
     if not settings.data:
         settings.refuse([name for group in GROUPS.values() for name in group], "without a FILE")
     if not settings.output:
@@ -67,7 +67,7 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
     )
     labelled = trained.labelled()[1] if settings.report else None
     names = [schema.name_of(feature) for feature in range(schema.n_features)]
-    shares = np.abs(feature_importances(booster.model)).reshape(len(names), -1).sum(axis=1)
+    shares = np.abs(feature_importances(booster._model)).reshape(len(names), -1).sum(axis=1)
     measures, n_rows = {"importance": shares}, 0
     if settings.data:
         means, n_rows = _mean_contributions(trained, names)

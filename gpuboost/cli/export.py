@@ -8,7 +8,7 @@ from gpuboost.cli.arguments import EXPORTS, UsageError
 from gpuboost.cli.console import say
 from gpuboost.cli.settings import check_outputs
 from gpuboost.cli.trained import Trained
-from gpuboost.files import write_atomically
+from gpuboost.util.files import write_atomically
 
 
 def _format(asked: str | None, output: str) -> str:

@@ -12,9 +12,9 @@ import pyarrow.csv
 
 from gpuboost.backends import CPU
 from gpuboost.booster import Booster
-from gpuboost.cli.sheets import ATTRIBUTE, Habits
-from gpuboost.files import replacing
+from gpuboost.cli.tables import ATTRIBUTE, ColumnRoles
 from gpuboost.output import by_row
+from gpuboost.util.files import replacing
 
 ENDINGS = (".csv", ".tsv", ".parquet", ".csv.gz", ".tsv.gz")
 
@@ -65,10 +65,10 @@ def writing(path: str) -> Iterator[Callable[[Mapping[str, Any]], None]]:
 
 def output_names(booster: Booster) -> list[Any]:
     """Return what tells a model's outputs apart: classes, levels, targets or positions."""
-    model = booster.model
-    targets = Habits.from_text(booster.attr(ATTRIBUTE)).roles.get("target", [])
+    model = booster._model
+    targets = ColumnRoles.from_text(booster.attr(ATTRIBUTE)).roles.get("target", [])
     classes = [] if model.classes is None else model.classes.tolist()
-    for names in (targets, classes, booster.objective.levels):
+    for names in (targets, classes, booster._objective.levels):
         if len(names) == model.n_outputs:
             return list(names)
     return list(range(model.n_outputs))
@@ -78,7 +78,7 @@ def values_of(booster: Booster, margin: np.ndarray) -> np.ndarray:
     """Return what `predict` gives for these margins."""
     with CPU.activate():
         by_output = np.ascontiguousarray(np.atleast_2d(margin.T))
-        return by_row(booster.objective.transform(CPU, by_output))
+        return by_row(booster._objective.transform(CPU, by_output))
 
 
 def value_columns(booster: Booster, values: np.ndarray) -> dict[str, Any]:
@@ -92,12 +92,12 @@ def result_columns(booster: Booster, margin: np.ndarray, path: str) -> dict[str,
 
     In a text file, a class is spelt as in the training file.
     """
-    objective, classes = booster.objective, booster.model.classes
+    objective, classes = booster._objective, booster._model.classes
     has_classes = classes is not None or objective.task == "binary"
     if not (objective.is_multiclass or (has_classes and margin.ndim == 1)):
         return value_columns(booster, values_of(booster, margin))
-    labels = list(range(max(booster.model.n_outputs, 2))) if classes is None else classes.tolist()
-    spelt = dict(Habits.from_text(booster.attr(ATTRIBUTE)).labels)
+    labels = list(range(max(booster._model.n_outputs, 2))) if classes is None else classes.tolist()
+    spelt = dict(ColumnRoles.from_text(booster.attr(ATTRIBUTE)).labels)
     shown = labels
     if spelt and not path.lower().endswith(".parquet"):
         shown = [spelt.get(label, str(label)) for label in labels]

@@ -6,13 +6,13 @@ from typing import Any
 from gpuboost.booster import Booster
 from gpuboost.cli.console import listing, say
 from gpuboost.cli.output import ENDINGS, beside, result_columns, value_columns, values_of, writing
-from gpuboost.cli.settings import Settings, check_outputs
+from gpuboost.cli.settings import CommandOptions, check_outputs
 from gpuboost.cli.trained import Trained
 from gpuboost.data.matrix import DMatrix
 from gpuboost.intervals import predict_interval
 
 
-def _results(booster: Booster, data: DMatrix, settings: Settings) -> dict[str, Any]:
+def _results(booster: Booster, data: DMatrix, settings: CommandOptions) -> dict[str, Any]:
     margin = booster.predict(data, output_margin=True)
     if settings.output_margin:
         return value_columns(booster, margin)
@@ -33,7 +33,7 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
     check_outputs([(settings.output, ENDINGS)], trained.inputs)
     n_rows = 0
     with writing(settings.output) as append:
-        for data, kept in trained.batches(booster.model.n_outputs):
+        for data, kept in trained.batches(booster._model.n_outputs):
             columns = beside(kept, _results(booster, data, settings))
             append(columns)
             n_rows += data.num_row()

@@ -12,8 +12,8 @@ from gpuboost.backends import choose_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.cli.arguments import UsageError
 from gpuboost.cli.console import listing, say
-from gpuboost.cli.settings import Settings
-from gpuboost.cli.sheets import Habits, Sheet, read_training
+from gpuboost.cli.settings import CommandOptions
+from gpuboost.cli.tables import ColumnRoles, LabelledTable, read_training
 from gpuboost.cli.task import InferredTask, check_labels, infer_task
 from gpuboost.data.files.sources import Files
 from gpuboost.data.matrix import DMatrix
@@ -26,33 +26,33 @@ class Problem:
     data: DMatrix
     n_rows: int
     task: InferredTask
-    habits: Habits
+    column_roles: ColumnRoles
     order: np.ndarray | None = None  # Each row's position in the files, if they were rearranged.
 
 
-def open_device(settings: Settings) -> tuple[Backend, dict[str, str]]:
+def open_device(settings: CommandOptions) -> tuple[Backend, dict[str, str]]:
     """Fails before any file is read if the device cannot be had."""
     backend, reason = choose_backend(settings.params.get("device", "auto"))
     say("device", f"{backend.name}: {reason}")
     return backend, {"name": backend.name, "reason": reason}
 
 
-def count_rounds(settings: Settings, stops_early: bool) -> int:
+def count_rounds(settings: CommandOptions, stops_early: bool) -> int:
     if settings.early_stopping_rounds < 0 or (settings.rounds is not None and settings.rounds < 1):
         raise UsageError("--rounds must be at least 1, and --early-stopping-rounds at least 0.")
     return settings.rounds or (1000 if stops_early else 100)
 
 
-def pose(sheet: Sheet, habits: Habits, settings: Settings) -> Problem:
-    task = infer_task(sheet.roles, settings)
-    task = replace(task, plan=replace(task.plan, keys=SplitKeys.read(None, **sheet.split_keys)))
-    data = sheet.to_matrix(task.classes)
-    with sheet.locating():
+def pose(table: LabelledTable, column_roles: ColumnRoles, settings: CommandOptions) -> Problem:
+    task = infer_task(table.roles, settings)
+    task = replace(task, plan=replace(task.plan, keys=SplitKeys.read(None, **table.split_keys)))
+    data = table.to_matrix(task.classes)
+    with table.locating():
         check_labels(data, task.plan.resolved)
-    return Problem(data, data.num_row(), task, habits, sheet.order)
+    return Problem(data, data.num_row(), task, column_roles, table.order)
 
 
-def read_problem(paths: Files, settings: Settings) -> Problem:
+def read_problem(paths: Files, settings: CommandOptions) -> Problem:
     problem = pose(*read_training(paths, settings), settings)
     pa.default_memory_pool().release_unused()
     return problem
@@ -76,17 +76,17 @@ def describe(problem: Problem, paths: Sequence[Path]) -> dict[str, Any]:
     """Print what was inferred, and return it."""
     data, task = problem.data, problem.task
     say("data", f"{problem.n_rows:,} rows, {data.num_col():,} features from {listing(paths, 3)}")
-    columns = _columns_by_type(data.schema)
-    sizes = {data.schema.name_of(f): len(values) for f, values in data.schema.categories.items()}
+    columns = _columns_by_type(data._schema)
+    sizes = {data._schema.name_of(f): len(values) for f, values in data._schema.categories.items()}
     for kind, names in columns.items():
         say(kind, listing([f"{n} ({sizes[n]:,})" if n in sizes else n for n in names], 20))
-    for role, names in problem.habits.roles.items():
+    for role, names in problem.column_roles.roles.items():
         say(role, listing(names))
     say("task", str(task))
     return {
         "rows": problem.n_rows,
         "features": data.num_col(),
-        "columns": columns | problem.habits.roles,
+        "columns": columns | problem.column_roles.roles,
         "task": task.name,
         "objective": task.plan.params["objective"],
         "classes": None if task.classes is None else task.classes.tolist(),

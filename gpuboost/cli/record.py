@@ -16,7 +16,7 @@ from typing import Any
 from gpuboost import __version__
 from gpuboost.backends import DeviceError
 from gpuboost.callback import TrainingCallback
-from gpuboost.cli.settings import Settings, read_layer
+from gpuboost.cli.settings import CommandOptions, read_layer
 from gpuboost.data.files.sources import Files
 
 FORMAT = 1
@@ -108,7 +108,7 @@ class GpuPeak(TrainingCallback):
             self.bytes = max(size, self.bytes or 0)
 
 
-def repeatable(settings: Settings, files: dict[str, Files], folder: Path) -> dict[str, Any]:
+def repeatable(settings: CommandOptions, files: dict[str, Files], folder: Path) -> dict[str, Any]:
     """Return the options and parameters, with the files' paths as seen from `folder`."""
     options = {k: v for k, v in settings.given.items() if k not in _INCIDENTAL_OPTIONS}
     for name, paths in files.items():
@@ -121,7 +121,7 @@ def repeatable(settings: Settings, files: dict[str, Files], folder: Path) -> dic
     }
 
 
-def identity(settings: Settings, digests: dict[str, list[str]]) -> dict[str, Any]:
+def identity(settings: CommandOptions, digests: dict[str, list[str]]) -> dict[str, Any]:
     """Return all that the rounds of a model depend on."""
     found = repeatable(settings, {}, Path())
     for name in ("rounds", "stream"):

@@ -13,7 +13,7 @@ from gpuboost.data.files.options import ReadOptions
 from gpuboost.params import read_params
 
 
-class Settings:
+class CommandOptions:
     """Has each option as an attribute. `given` holds those that were set, `params` the rest."""
 
     def __init__(self, *layers: Mapping[str, Any]) -> None:
@@ -76,7 +76,7 @@ def read_layer(content: Mapping[str, Any], source: Path) -> dict[str, Any]:
         if name != "params":
             layer[name] = _checked(key, OPTIONS[name], value, source) if name in OPTIONS else value
     try:
-        Settings(layer)
+        CommandOptions(layer)
     except ValueError as error:
         raise ValueError(f"{source}: {error}") from None
     return layer

@@ -14,8 +14,8 @@ import numpy as np
 from gpuboost.backends import CPU
 from gpuboost.cli.arguments import UsageError
 from gpuboost.cli.problem import Problem, pose, split
-from gpuboost.cli.settings import Settings
-from gpuboost.cli.sheets import choose_columns, is_libsvm, read_roles
+from gpuboost.cli.settings import CommandOptions
+from gpuboost.cli.tables import choose_columns, is_libsvm, read_roles
 from gpuboost.data.files.cells import Field
 from gpuboost.data.files.sources import Files, find_format
 from gpuboost.data.files.tables import TableFiles
@@ -36,8 +36,8 @@ class _ChosenRows(BatchIter):
         super().__init__(cache and Path(cache).expanduser() / "bins", on_host=not cache)
         self.files = files
         self.features = features
-        self.rows = read_whole(numbered.table, CPU)[:, 0].astype(np.int64)
-        info = numbered.info
+        self.rows = read_whole(numbered._table, CPU)[:, 0].astype(np.int64)
+        info = numbered._info
         self.info = {
             name: values for name in PER_ROW if (values := getattr(info, name)) is not None
         }
@@ -60,23 +60,23 @@ class _ChosenRows(BatchIter):
 
 
 def stream_problem(
-    paths: Files, settings: Settings, fraction: float
+    paths: Files, settings: CommandOptions, fraction: float
 ) -> tuple[Problem, DMatrix, DMatrix | None]:
     """Return the problem, and its matrices for training and validation."""
     if is_libsvm(paths, settings) or any(find_format(path) != "parquet" for path in paths):
         raise UsageError("--stream reads only Parquet files.")
     files = TableFiles(paths, settings.reading())
-    features, habits = choose_columns(files, settings)
-    sheet, habits = read_roles(files, [], habits, settings)
-    sheet = replace(sheet, features=np.arange(sheet.n_rows, dtype=float), notation=Notation())
-    if sheet.by_query() is not sheet:
+    features, column_roles = choose_columns(files, settings)
+    table, column_roles = read_roles(files, [], column_roles, settings)
+    table = replace(table, features=np.arange(table.n_rows, dtype=float), notation=Notation())
+    if table.by_query() is not table:
         raise ValueError("--stream needs each query's rows to be together in the files.")
-    problem = pose(sheet, habits, settings)
+    problem = pose(table, column_roles, settings)
     numbered, held = split(problem, fraction)
     make = ExtMemQuantileDMatrix if settings.cache else QuantileDMatrix
     shared = ("max_bin", "device", "nthread", "memory_limit")
     options: dict[str, Any] = {name: settings.params.get(name) for name in shared}
     data = make(_ChosenRows(numbered, files, features, settings.cache), **options)
-    data.schema = replace(data.schema, notation=files.notation | data.schema.notation)
+    data._schema = replace(data._schema, notation=files.notation | data._schema.notation)
     valid = held and make(_ChosenRows(held, files, features, settings.cache), ref=data, **options)
     return replace(problem, data=data), data, valid

@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.backends import CPU
 from gpuboost.cli.arguments import TASKS, UsageError
 from gpuboost.cli.console import listing
-from gpuboost.cli.settings import Settings
+from gpuboost.cli.settings import CommandOptions
 from gpuboost.data.labels import find_classes, read_labels
 from gpuboost.data.matrix import DMatrix
 from gpuboost.objectives import DEFAULT_OBJECTIVES, make_objective, objective_class
@@ -97,7 +97,7 @@ def _find_classes(name: str, target: np.ndarray) -> np.ndarray | None:
     return classes
 
 
-def infer_task(roles: dict[str, np.ndarray], settings: Settings) -> InferredTask:
+def infer_task(roles: dict[str, np.ndarray], settings: CommandOptions) -> InferredTask:
     params = dict(settings.params)
     target = roles.get("target")
     if settings.task not in (None, *TASKS):
@@ -124,5 +124,5 @@ def check_labels(data: DMatrix, params: Params) -> None:
     """Raise for labels that the objective cannot take, while rows are still in the file's order."""
     objective = make_objective(params)
     with CPU.activate(params.nthread):
-        targets = Targets(CPU, data.collective, data.info)
+        targets = Targets(CPU, data._collective, data._info)
         objective.check(targets, objective.count_outputs(targets))

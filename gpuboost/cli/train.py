@@ -15,24 +15,24 @@ from gpuboost.cli.checkpoint import Keeper, State, Stopping
 from gpuboost.cli.console import describe_scores, listing, note, say, to_json
 from gpuboost.cli.explain import write_report
 from gpuboost.cli.problem import Problem, count_rounds, describe, open_device, read_problem, split
-from gpuboost.cli.settings import Settings, check_outputs, read_config
-from gpuboost.cli.sheets import ATTRIBUTE
+from gpuboost.cli.settings import CommandOptions, check_outputs, read_config
+from gpuboost.cli.tables import ATTRIBUTE
 from gpuboost.cli.task import check_labels
 from gpuboost.cli.trained import ModelReader
 from gpuboost.data.files.sources import Files, expand
 from gpuboost.data.matrix import DMatrix
-from gpuboost.files import write_atomically
 from gpuboost.params import PARAMETERS
 from gpuboost.plan import VALIDATION_FRACTION
 from gpuboost.tuning import MOST_ROUNDS, PATIENCE, tune
+from gpuboost.util.files import write_atomically
 
 
-def _fraction(settings: Settings) -> float:
+def _fraction(settings: CommandOptions) -> float:
     usual = 0 if settings.valid or settings.tune else VALIDATION_FRACTION
     return settings.given.get("validation_fraction", usual)
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: CommandOptions) -> None:
     settings.require("data", "model")
     count_rounds(settings, True)
     if not settings.tune:
@@ -60,7 +60,9 @@ def _check(settings: Settings) -> None:
         raise UsageError("--checkpoint-seconds must be at least 0.")
 
 
-def _read(files: dict[str, Files], settings: Settings) -> tuple[Problem, DMatrix, DMatrix | None]:
+def _read(
+    files: dict[str, Files], settings: CommandOptions
+) -> tuple[Problem, DMatrix, DMatrix | None]:
     """Return the problem, and its matrices for training and validation."""
     if settings.stream:
         from gpuboost.cli.stream import stream_problem
@@ -71,9 +73,11 @@ def _read(files: dict[str, Files], settings: Settings) -> tuple[Problem, DMatrix
         data, valid = split(problem, _fraction(settings))
     if files["valid"]:
         classes = problem.task.classes
-        sheet = ModelReader(files["valid"], settings, data.schema, classes, problem.habits).read()
-        valid = sheet.to_matrix(classes, data.schema)
-        with sheet.locating():
+        table = ModelReader(
+            files["valid"], settings, data._schema, classes, problem.column_roles
+        ).read()
+        valid = table.to_matrix(classes, data._schema)
+        with table.locating():
             check_labels(valid, problem.task.plan.resolved)
     return problem, data, valid
 
@@ -82,7 +86,7 @@ def _fit(
     problem: Problem,
     data: DMatrix,
     valid: DMatrix | None,
-    settings: Settings,
+    settings: CommandOptions,
     identity: dict[str, Any],
     peak: TrainingCallback,
 ) -> tuple[Booster, dict[str, Any]]:
@@ -115,7 +119,7 @@ def _fit(
 
 
 def _tune(
-    problem: Problem, valid: DMatrix | None, settings: Settings, peak: TrainingCallback
+    problem: Problem, valid: DMatrix | None, settings: CommandOptions, peak: TrainingCallback
 ) -> tuple[Booster, dict[str, Any]]:
     try:
         grid = json.loads(settings.param_grid or "null")
@@ -146,7 +150,7 @@ def _tune(
     }
 
 
-def _find_files(settings: Settings) -> dict[str, Files]:
+def _find_files(settings: CommandOptions) -> dict[str, Files]:
     """Return the inputs, once it is clear that every output can be written."""
     files = {"data": expand(settings.data), "valid": expand(settings.valid)}
     check_outputs([(settings.model, (".json", ".ubj"))], [])
@@ -161,7 +165,7 @@ def _find_files(settings: Settings) -> dict[str, Files]:
 def _save(
     booster: Booster,
     summary: dict[str, Any],
-    settings: Settings,
+    settings: CommandOptions,
     files: dict[str, Files],
     earlier: dict[str, Any],
 ) -> dict[str, Any]:
@@ -172,9 +176,9 @@ def _save(
     summary = summary | {
         "versions": record.versions(),
         "sha256": summary["sha256"] | {"model": digest},
-        "seed": booster.params.seed,
+        "seed": booster._params.seed,
         "settings": record.repeatable(settings, files, path.parent),
-        "parameters": {name: getattr(booster.params, name) for name in PARAMETERS},
+        "parameters": {name: getattr(booster._params, name) for name in PARAMETERS},
     }
     if earlier:
         summary["is_identical"] = digest == earlier["sha256"]["model"]
@@ -194,7 +198,7 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
         "started": datetime.now(UTC).isoformat(timespec="seconds"),
     }
     earlier, recorded = record.read_record(given["repeat"]) if "repeat" in given else ({}, {})
-    settings = Settings(recorded, read_config(given, "train"), given)
+    settings = CommandOptions(recorded, read_config(given, "train"), given)
     _check(settings)
     files = _find_files(settings)
     backend, device = open_device(settings)
@@ -219,7 +223,7 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
         booster, outcome = _fit(problem, data, valid, settings, identity, peak)
     if outcome["scores"]:
         say("score", f"{describe_scores(outcome['scores'])} on the validation rows")
-    booster.set_attr(**{ATTRIBUTE: problem.habits.to_text()})
+    booster.set_attr(**{ATTRIBUTE: problem.column_roles.to_text()})
     summary |= outcome | {
         "validation_rows": valid.num_row() if valid else 0,
         "rounds": booster.num_boosted_rounds(),

@@ -11,16 +11,16 @@ import numpy as np
 from gpuboost.booster import Booster
 from gpuboost.cli.arguments import UsageError
 from gpuboost.cli.console import note
-from gpuboost.cli.settings import Settings
-from gpuboost.cli.sheets import (
+from gpuboost.cli.settings import CommandOptions
+from gpuboost.cli.tables import (
     ATTRIBUTE,
     ROLES,
-    Habits,
-    Sheet,
+    ColumnRoles,
+    LabelledTable,
     is_libsvm,
     name_roles,
     role_values,
-    sparse_sheet,
+    sparse_table,
 )
 from gpuboost.data.categories import CategoryIndex
 from gpuboost.data.checks import BlankColumnWarning, describe_blank
@@ -47,10 +47,10 @@ class ModelReader:
     def __init__(
         self,
         paths: Files,
-        settings: Settings,
+        settings: CommandOptions,
         schema: Schema,
         classes: np.ndarray | None,
-        habits: Habits,
+        column_roles: ColumnRoles,
         wanted: Sequence[str] = ROLES,
         optional: Sequence[str] = ("weight",),
     ) -> None:
@@ -66,13 +66,15 @@ class ModelReader:
         self._n_new = Counter[int]()  # and those with a new category.
         if is_libsvm(paths, settings):
             return
-        earlier = Notation(tuple(habits.na_values or ()), date_format=habits.date_format)
+        earlier = Notation(
+            tuple(column_roles.na_values or ()), date_format=column_roles.date_format
+        )
         like = replace(schema, notation=earlier | schema.notation)
         self.files = files = TableFiles(paths, self.options, like, "target" not in wanted)
-        for names in () if files.first.has_header else (habits.columns, schema.feature_names):
+        for names in () if files.first.has_header else (column_roles.columns, schema.feature_names):
             if names and len(names) == len(files.first.names):
                 files.first.names = list(names)
-        roles = habits.roles | name_roles(files, settings)
+        roles = column_roles.roles | name_roles(files, settings)
         if "target" in wanted and not roles.keys() & {"target", "label_lower_bound"}:
             raise UsageError("--target is required, since the model does not name its label.")
         self.roles = {role: names for role, names in roles.items() if role in wanted}
@@ -107,7 +109,7 @@ class ModelReader:
             ]
         return fields + [Field(name, ReadAs.VERBATIM) for name in self.kept]
 
-    def _sheet(self, block: Block) -> Sheet:
+    def _table(self, block: Block) -> LabelledTable:
         columns = iter(block.columns)
         schema = self.schema
         n_rows = len(block.lines)
@@ -126,7 +128,7 @@ class ModelReader:
             roles[role] = role_values(role, named, block.lines)
         self._n_rows += n_rows
         kept = dict(zip(self.kept, columns, strict=True))
-        return Sheet(features, roles, n_rows, block.lines.locate, kept)
+        return LabelledTable(features, roles, n_rows, block.lines.locate, kept)
 
     def _respelt(self, labels: Column) -> Column:
         """Give labels the spelling of the classes that they stand for."""
@@ -169,26 +171,26 @@ class ModelReader:
                     f"Column {self.schema.name_of(feature)!r}: {count:,} rows have a new category."
                 )
 
-    def read(self) -> Sheet:
+    def read(self) -> LabelledTable:
         if self.files is None:
-            sheet = sparse_sheet(libsvm.read(self.paths, self.options, self.schema.n_features))
+            table = sparse_table(libsvm.read(self.paths, self.options, self.schema.n_features))
         else:
-            sheet = self._sheet(self.files.read(self._fields()))
+            table = self._table(self.files.read(self._fields()))
         self._finish()
-        return sheet.by_query()
+        return table.by_query()
 
-    def batches(self) -> Iterator[Sheet]:
+    def batches(self) -> Iterator[LabelledTable]:
         if self.files is None:
             for rows in libsvm.batches(self.paths, self.options, self.schema.n_features):
-                yield replace(sparse_sheet(rows), roles={})
+                yield replace(sparse_table(rows), roles={})
         else:
-            yield from map(self._sheet, self.files.batches(self._fields()))
+            yield from map(self._table, self.files.batches(self._fields()))
         self._finish()
 
 
 class Trained:
     def __init__(self, given: dict[str, Any]) -> None:
-        self.settings = Settings(given)
+        self.settings = CommandOptions(given)
         self.path = given["trained"]
         self.booster = Booster(model_file=self.path)
         self.booster.set_param(self.settings.params)
@@ -200,28 +202,28 @@ class Trained:
     def reader(
         self, wanted: Sequence[str] = ROLES, optional: Sequence[str] = ("weight",)
     ) -> ModelReader:
-        model = self.booster.model
-        habits = Habits.from_text(self.booster.attr(ATTRIBUTE))
+        model = self.booster._model
+        column_roles = ColumnRoles.from_text(self.booster.attr(ATTRIBUTE))
         reader = ModelReader(
-            self.paths, self.settings, model.schema, model.classes, habits, wanted, optional
+            self.paths, self.settings, model.schema, model.classes, column_roles, wanted, optional
         )
         reader.used = set(model.splits()[0].tolist())
         return reader
 
-    def labelled(self) -> tuple[Sheet, DMatrix]:
-        sheet = self.reader().read()
-        model = self.booster.model
-        return sheet, sheet.to_matrix(model.classes, model.schema)
+    def labelled(self) -> tuple[LabelledTable, DMatrix]:
+        table = self.reader().read()
+        model = self.booster._model
+        return table, table.to_matrix(model.classes, model.schema)
 
     def batches(self, results_a_row: int) -> Iterator[tuple[DMatrix, dict[str, Any]]]:
         """Yield rows without labels and their kept columns, few enough to bound the results."""
-        model = self.booster.model
+        model = self.booster._model
         step = max(_RESULT_CELLS // results_a_row, 1)
-        names_offset = "base_margin" in Habits.from_text(self.booster.attr(ATTRIBUTE)).roles
+        names_offset = "base_margin" in ColumnRoles.from_text(self.booster.attr(ATTRIBUTE)).roles
         if model.has_offset and not (names_offset or self.settings.base_margin):
             note(f"Without --base-margin, {_WITHOUT['base_margin']}.")
-        for sheet in self.reader(["base_margin"], ["base_margin"] * model.has_offset).batches():
-            for start in range(0, sheet.n_rows, step):
-                rows = np.arange(start, min(start + step, sheet.n_rows))
-                part = sheet if len(rows) == sheet.n_rows else sheet.take(rows)
+        for table in self.reader(["base_margin"], ["base_margin"] * model.has_offset).batches():
+            for start in range(0, table.n_rows, step):
+                rows = np.arange(start, min(start + step, table.n_rows))
+                part = table if len(rows) == table.n_rows else table.take(rows)
                 yield part.to_matrix(None, model.schema), part.kept

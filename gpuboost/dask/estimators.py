@@ -120,7 +120,7 @@ def _is_column(X: Any, key: Any) -> bool:
 class _Scored(_OnDask):
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Predict on the cluster, and score the predictions in the calling process."""
-        if len(self.get_booster().objective.levels) > 1:  # Their score needs the rows here.
+        if len(self.get_booster()._objective.levels) > 1:  # Their score needs the rows here.
             X, base_margin = dask.compute(X, base_margin)
         y, sample_weight = dask.compute(y, sample_weight)
         return self._local.score(self, X, y, sample_weight, base_margin=base_margin)

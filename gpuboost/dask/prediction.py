@@ -101,11 +101,11 @@ def _predict(
 ) -> Array:
     offset = batch.get("base_margin")
     if reader is None or "is_probe" in batch:
-        schema, validate = booster.model.schema, options["validate_features"]
+        schema, validate = booster._model.schema, options["validate_features"]
         data = matrix_for(schema, batch["data"], missing, validate, base_margin=offset)
     else:
         table, schema = reader.read(batch)
-        data = DMatrix.assemble(table, schema, RowInfo(*table.shape).updated(base_margin=offset))
+        data = DMatrix._assemble(table, schema, RowInfo(*table.shape).updated(base_margin=offset))
     return booster.predict(data, **options)
 
 
@@ -121,7 +121,7 @@ def map_predictions(booster: Booster, call: Predict, data: Any, base_margin: Any
         batches = delayed_batches(data, base_margin=base_margin)
         sizes = data.chunks[0] if isinstance(data, da.Array) else [np.nan] * len(batches)
     # One row of missing values tells the shape and type of a result, and tries the options.
-    booster, device = booster.copy(), booster.params.device.partition(":")[0]
+    booster, device = booster.copy(), booster._params.device.partition(":")[0]
     booster.set_param("device", "cpu")
     probe = {"data": np.full((1, booster.num_features()), np.nan), "is_probe": True}
     blank = call(booster, probe)[:0]

@@ -71,7 +71,7 @@ def run_job(pickled: bytes, parts: list[list[Batch]]) -> tuple[Booster, EvalsLog
                 _read(batches, reader, job.plan, collective)
                 for batches, reader in zip(parts, job.readers, strict=True)
             ]
-            backend = own_device(job.plan.params.get("device", "auto"), matrices[0].table.home)
+            backend = own_device(job.plan.params.get("device", "auto"), matrices[0]._table.home)
             collective.connect(backend, job.transport)
             plan = _adapt(job.plan, backend, collective)
             fit = plan.fit(matrices[0], [(matrices[place], name) for place, name in job.evals])
@@ -95,7 +95,7 @@ def _read(
 ) -> DMatrix:
     if plan.classes is not None:
         batches = [b | {"label": plan.encode(b["label"])} for b in batches]
-    return DMatrix.assemble(*read_parts(batches, reader, collective), collective)
+    return DMatrix._assemble(*read_parts(batches, reader, collective), collective)
 
 
 def _adapt(plan: FitPlan, backend: Backend, collective: DaskCollective) -> FitPlan:
@@ -169,12 +169,12 @@ class _OverAllRows:
     def __call__(self, predictions: Array, data: DMatrix) -> Any:
         is_first = self.collective.rank == 0
         if data not in self.joined:
-            infos = self._collect(_on_host(data.info))
+            infos = self._collect(_on_host(data._info))
             self.joined[data] = _without_values(data, infos) if is_first else None
         parts, scores = self._collect(CPU.to_host(predictions)), None
         if (whole := self.joined[data]) is not None:
             with joined(SOLO):  # It has every row, and the other workers would not answer it.
-                results = self.metric(to_output(np.concatenate(parts), data.table.home), whole)
+                results = self.metric(to_output(np.concatenate(parts), data._table.home), whole)
             listed = results if isinstance(results, list) else [results]
             scores = [(name, float(score)) for name, score in listed]
         return self.collective.gather(scores)[0]
@@ -203,5 +203,5 @@ def _without_values(data: DMatrix, infos: list[dict[str, Any]]) -> DMatrix:
         name: np.concatenate([each[name] for each in infos]) for name in infos[0]
     }
     shape = int(arrays.pop("rows").sum()), data.num_col()
-    table = ChainedTable(_refuse_values, shape, data.table.home)
-    return DMatrix.assemble(table, data.schema, RowInfo(*shape).updated(**arrays))
+    table = ChainedTable(_refuse_values, shape, data._table.home)
+    return DMatrix._assemble(table, data._schema, RowInfo(*shape).updated(**arrays))

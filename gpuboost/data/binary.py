@@ -15,7 +15,7 @@ from gpuboost.data.info import PER_ROW, RowInfo
 from gpuboost.data.schema import Schema
 from gpuboost.data.sparse import SparseTable, read_sparse
 from gpuboost.data.table import DenseTable, FrameTable, Table
-from gpuboost.files import naming_errors, replacing
+from gpuboost.util.files import naming_errors, replacing
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "gpuboost_matrix"  # The first member, so that the file's first bytes name it.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends import CPU
-from gpuboost.data.binned import Binned
+from gpuboost.data.binning.binned import Binned
 from gpuboost.data.matching import MatchedTable
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import DenseTable, FrameTable, Table, read_whole
@@ -50,9 +50,9 @@ def check_bins(table: Table, schema: Schema, splits: Splits) -> None:
             continue
         if thresholds is not None and not schema.categorical[feature]:
             wanted = thresholds[features == feature]
-            floors = cuts.floors[cuts.offsets[column] + 1 : cuts.offsets[column + 1]]
-            places = np.minimum(floors.searchsorted(wanted), len(floors) - 1)
-            if ((floors[places] == wanted) | np.isinf(wanted)).all():
+            lower_bounds = cuts.lower_bounds[cuts.offsets[column] + 1 : cuts.offsets[column + 1]]
+            places = np.minimum(lower_bounds.searchsorted(wanted), len(lower_bounds) - 1)
+            if ((lower_bounds[places] == wanted) | np.isinf(wanted)).all():
                 continue
         raise ValueError(
             f"This QuantileDMatrix keeps only bins of {schema.name_of(feature)!r}, and they are "

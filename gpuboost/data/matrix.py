@@ -18,13 +18,13 @@ from gpuboost.backends.state import Array, Cuts
 from gpuboost.collective import SOLO, Collective
 from gpuboost.data.batches import ChainedTable, Reader, read_data
 from gpuboost.data.binary import write_binary
-from gpuboost.data.binned import Binned, bin_table, store_table
+from gpuboost.data.binning.binned import Binned, bin_table, store_table
+from gpuboost.data.binning.cuts import find_cuts
+from gpuboost.data.binning.paging import Cache, Paging
 from gpuboost.data.columns import as_array
-from gpuboost.data.cuts import find_cuts
 from gpuboost.data.inference import infer_schema
 from gpuboost.data.info import PER_ROW, RowInfo
 from gpuboost.data.matching import MatchedTable, conform
-from gpuboost.data.paging import Cache, Paging
 from gpuboost.data.reading import read_like
 from gpuboost.data.schema import Categories, Schema
 from gpuboost.data.sparse import SparseTable
@@ -92,12 +92,12 @@ class DMatrix:
         Accepted for XGBoost's sake. The `nthread` parameter of `train` limits threads.
     """
 
-    table: Table
-    schema: Schema
-    info: RowInfo  # Replaced, never changed, so that its identity tells whether a cache is fresh.
-    collective: Collective = SOLO  # Joins the workers that hold the other rows.
+    _table: Table
+    _schema: Schema
+    _info: RowInfo  # Replaced, never changed, so that its identity tells whether a cache is fresh.
+    _collective: Collective = SOLO  # Joins the workers that hold the other rows.
     _cache = Cache()
-    _cuts: _KnownCuts | None = None
+    _known_cuts: _KnownCuts | None = None
     _codes: Callable[[], Binned | None] = staticmethod(lambda: None)
     _codes_paging: Paging | None = None
     _keeps_codes = False
@@ -127,8 +127,8 @@ class DMatrix:
     ) -> None:
         refuse_column_split(data_split_mode)
         reader = Reader(missing, feature_names, feature_types, enable_categorical)
-        table, self.schema, self.info = read_data(data, reader)
-        self.table = table.snapshot()
+        table, self._schema, self._info = read_data(data, reader)
+        self._table = table.snapshot()
         self._cache = cache_of(data)
         self.set_info(
             label=label,
@@ -142,8 +142,8 @@ class DMatrix:
         )
 
     def __repr__(self) -> str:
-        info = self.info
-        n_categorical = int(self.schema.categorical.sum())
+        info = self._info
+        n_categorical = int(self._schema.categorical.sum())
         facts = [f"{self.num_row():,} rows", f"{self.num_col():,} features"]
         facts += [f"{n_categorical:,} categorical"] * bool(n_categorical)
         facts += [name for name in _FLOAT_FIELDS if getattr(info, name) is not None]
@@ -152,39 +152,39 @@ class DMatrix:
         return f"<{type(self).__name__}: {', '.join(facts)}>"
 
     @staticmethod
-    def assemble(
+    def _assemble(
         table: Table, schema: Schema, info: RowInfo, collective: Collective = SOLO
     ) -> DMatrix:
         """Return a matrix of parts that are already read and checked. Copies nothing."""
         matrix = DMatrix.__new__(DMatrix)
-        matrix.table, matrix.schema, matrix.info = table, schema, info
-        matrix.collective = collective
+        matrix._table, matrix._schema, matrix._info = table, schema, info
+        matrix._collective = collective
         return matrix
 
-    def like(self, schema: Schema, validate: bool = True) -> DMatrix:
+    def _like(self, schema: Schema, validate: bool = True) -> DMatrix:
         """Return this matrix with a model's columns and category codes."""
-        if schema is self.schema:
+        if schema is self._schema:
             return self
-        table = conform(self.table, self.schema, schema, validate)
-        if table is self.table and np.array_equal(schema.categorical, self.schema.categorical):
+        table = conform(self._table, self._schema, schema, validate)
+        if table is self._table and np.array_equal(schema.categorical, self._schema.categorical):
             return self
-        matched = DMatrix.assemble(table, schema, self.info, self.collective)
+        matched = DMatrix._assemble(table, schema, self._info, self._collective)
         matched._cache = self._cache
         return matched
 
-    def for_training(self) -> DMatrix:
+    def _for_training(self) -> DMatrix:
         """Return the matrix that a new model learns from: text is parsed, and IDs are left out."""
-        if self._inferred is None or self._inferred[0] is not self.schema:
-            schema = infer_schema(self.schema)
-            self._inferred = self.schema, None if schema is self.schema else self.like(schema)
+        if self._inferred is None or self._inferred[0] is not self._schema:
+            schema = infer_schema(self._schema)
+            self._inferred = self._schema, None if schema is self._schema else self._like(schema)
         matrix = self._inferred[1] or self
-        matrix.info, matrix.collective = self.info, self.collective
+        matrix._info, matrix._collective = self._info, self._collective
         return matrix
 
     @contextmanager
-    def keeping_codes(self) -> Iterator[None]:
+    def _keeping_codes(self) -> Iterator[None]:
         """Keep the codes from one fit to the next, on any device, while the block runs."""
-        matrix = self.for_training()
+        matrix = self._for_training()
         matrix._keeps_codes = True
         try:
             yield
@@ -194,22 +194,22 @@ class DMatrix:
                 matrix._remember(codes, matrix._codes_paging)
 
     @property
-    def suits_bins(self) -> bool:
+    def _suits_bins(self) -> bool:
         """Whether a fit works on bins; on very wide sparse data it works on the entries."""
-        return not (isinstance(self.table, SparseTable) and self.table.too_wide_for_bins)
+        return not (isinstance(self._table, SparseTable) and self._table.too_wide_for_bins)
 
-    def cuts(self, backend: Backend, params: Params) -> Cuts:
+    def _cuts(self, backend: Backend, params: Params) -> Cuts:
         """Return the matrix's own cuts, which stand until its weights or its schema change."""
-        known, weight, max_bin = self._cuts, self.info.row_weight, params.max_bin
-        is_same = known and known.weight is weight and known.schema is self.schema
+        known, weight, max_bin = self._known_cuts, self._info.row_weight, params.max_bin
+        is_same = known and known.weight is weight and known.schema is self._schema
         if not (known and is_same and known.max_bin == max_bin):
-            cuts = find_cuts(backend, self.table, self.schema, weight, max_bin, self.collective)
-            known = self._cuts = _KnownCuts(cuts, max_bin, weight, self.schema)
+            cuts = find_cuts(backend, self._table, self._schema, weight, max_bin, self._collective)
+            known = self._known_cuts = _KnownCuts(cuts, max_bin, weight, self._schema)
         return known.cuts
 
-    def binned(self, backend: Backend, params: Params, cuts: Cuts | None = None) -> Binned:
+    def _binned(self, backend: Backend, params: Params, cuts: Cuts | None = None) -> Binned:
         """Return the codes under the given cuts, or else under the matrix's own."""
-        cuts = cuts or self.cuts(backend, params)
+        cuts = cuts or self._cuts(backend, params)
         known = self._codes()
         paging = params.paging
         is_same = known and known.backend is backend and known.cuts.same_as(cuts)
@@ -218,8 +218,8 @@ class DMatrix:
         vars(self).pop("_codes", None)  # Free the old codes first.
         del known
         if paging is None:
-            return self._remember(bin_table(backend, self.table, cuts), paging)
-        stored = store_table(backend, self.table, cuts, paging, self._cache)
+            return self._remember(bin_table(backend, self._table, cuts), paging)
+        stored = store_table(backend, self._table, cuts, paging, self._cache)
         return self._remember(stored.holding(paging.held_share), paging)
 
     def _remember(self, codes: Binned, paging: Paging | None) -> Binned:
@@ -229,54 +229,57 @@ class DMatrix:
         self._codes_paging = paging
         return codes
 
-    def binned_bytes(self, backend: Backend) -> int:
+    def _binned_bytes(self, backend: Backend) -> int:
         """Return the bytes of this matrix's codes that are already on a device."""
-        found = {id(each): each for each in (self.table, self._codes())}.values()
+        found = {id(each): each for each in (self._table, self._codes())}.values()
         return sum(b.device_bytes for b in found if isinstance(b, Binned) and b.backend is backend)
 
     def _held_table(self, verb: str) -> DenseTable | FrameTable | SparseTable:
-        if isinstance(self.table, MatchedTable) and not isinstance(
-            self.table.origin, Binned | ChainedTable
+        if isinstance(self._table, MatchedTable) and not isinstance(
+            self._table.origin, Binned | ChainedTable
         ):
-            with self.table.home.activate():
-                return DenseTable(read_whole(self.table, self.table.home))
-        if not isinstance(self.table, DenseTable | FrameTable | SparseTable):
+            with self._table.home.activate():
+                return DenseTable(read_whole(self._table, self._table.home))
+        if not isinstance(self._table, DenseTable | FrameTable | SparseTable):
             raise TypeError(
                 f"Only a DMatrix that holds its values can be {verb}, not one made from bins or "
                 "from an iterator. Pickle the data, and build the matrix where it is needed."
             )
-        return self.table
+        return self._table
 
     def __getstate__(self) -> dict[str, Any]:
         # `replace` leaves out what a table has cached, such as its device.
         table = replace(self._held_table("pickled"))
-        return {"table": table, "schema": self.schema, "info": self.info}
+        return {"table": table, "schema": self._schema, "info": self._info}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._table, self._schema, self._info = state["table"], state["schema"], state["info"]
 
     def save_binary(self, fname: str | os.PathLike[str], silent: bool = True) -> None:
         """Write the matrix to a file that `DMatrix(fname)` reads back.
 
         The format is gpuboost's own, not XGBoost's. Unlike a pickle, it holds no code.
         """
-        write_binary(fname, self._held_table("saved"), self.schema, self.info)
+        write_binary(fname, self._held_table("saved"), self._schema, self._info)
 
     def num_row(self) -> int:
         """Return the number of rows."""
-        return self.table.shape[0]
+        return self._table.shape[0]
 
     def num_col(self) -> int:
         """Return the number of features."""
-        return self.table.shape[1]
+        return self._table.shape[1]
 
     def num_nonmissing(self) -> int:
         """Count the values that are not missing; of sparse data, only those that are stored."""
-        table = self.table
+        table = self._table
         return table.count_stored() if isinstance(table, SparseTable) else count_present(table)
 
     def get_data(self) -> Any:
         """Return the values that are not missing as a SciPy CSR matrix. Sparse data stays so."""
         from scipy.sparse import csr_matrix
 
-        table = self.table
+        table = self._table
         with table.home.activate():
             if isinstance(table, SparseTable):
                 values, columns, ends = map(CPU.to_host, (table.data, table.indices, table.indptr))
@@ -294,35 +297,35 @@ class DMatrix:
         For a number these are the edges of its bins, from -inf to inf. For a categorical feature
         they are its codes.
         """
-        data = self.for_training()
-        if not data.suits_bins:
+        data = self._for_training()
+        if not data._suits_bins:
             raise ValueError("Very wide sparse data is trained on from its entries, without cuts.")
-        backend = select_backend("auto", data.table.home, quiet=True)
+        backend = select_backend("auto", data._table.home, quiet=True)
         with backend.activate():
-            params = Params(max_bin=data._cuts.max_bin) if data._cuts else Params()
-            cuts = data.cuts(backend, params)
+            params = Params(max_bin=data._known_cuts.max_bin) if data._known_cuts else Params()
+            cuts = data._cuts(backend, params)
         edges = [
-            floors[1:-1] if is_categorical else np.append(floors[1:], np.inf)
-            for floors, is_categorical in zip(
-                np.split(cuts.floors, cuts.offsets[1:-1]), cuts.categorical, strict=True
+            lower_bounds[1:-1] if is_categorical else np.append(lower_bounds[1:], np.inf)
+            for lower_bounds, is_categorical in zip(
+                np.split(cuts.lower_bounds, cuts.offsets[1:-1]), cuts.categorical, strict=True
             )
         ]
         return np.cumsum([0, *map(len, edges)], dtype=np.uint64), np.concatenate(edges)
 
     def get_categories(self, export_to_arrow: bool = False) -> Categories:
         """Return the values behind the category codes. `to_arrow` works whatever the argument."""
-        return Categories(self.schema)
+        return Categories(self._schema)
 
     def slice(self, rindex: Any, allow_groups: bool = False) -> DMatrix:
         """Return a matrix of the rows at the given positions, or of those that a mask selects.
 
         A matrix with queries needs `allow_groups`; neighbours from one query stay one query.
         """
-        if self.info.query_offsets is not None and not allow_groups:
+        if self._info.query_offsets is not None and not allow_groups:
             raise ValueError("Slicing a matrix with query groups needs allow_groups=True.")
         rows = np.arange(self.num_row())[CPU.to_host(as_array(rindex)) if len(rindex) else []]
-        with self.table.home.activate():
-            return DMatrix.assemble(self.table.take(rows), self.schema, self.info.take(rows))
+        with self._table.home.activate():
+            return DMatrix._assemble(self._table.take(rows), self._schema, self._info.take(rows))
 
     def set_info(
         self,
@@ -339,7 +342,7 @@ class DMatrix:
         feature_weights: Any = None,
     ) -> None:
         """Replace those of the constructor's arguments that are given."""
-        info = self.info.updated(
+        info = self._info.updated(
             group,
             qid,
             groups_may_follow=True,
@@ -350,8 +353,8 @@ class DMatrix:
             label_upper_bound=label_upper_bound,
             feature_weights=feature_weights,
         )
-        self.schema = self.schema.relabelled(feature_names, feature_types)
-        self.info = info
+        self._schema = self._schema.relabelled(feature_names, feature_types)
+        self._info = info
 
     def set_float_info(self, field: str, data: Any) -> None:
         """Set label, weight, base_margin, a label bound or feature_weights, by name."""
@@ -389,8 +392,8 @@ class DMatrix:
 
         It is empty if the field is not set.
         """
-        values = getattr(self.info, _checked_field(field))
-        home = output_home(self.table.home)
+        values = getattr(self._info, _checked_field(field))
+        home = output_home(self._table.home)
         if values is None:
             return home.xp.empty(0, np.float32)
         with home.activate():
@@ -401,7 +404,7 @@ class DMatrix:
         """Return "group_ptr": the row at which each query starts, and then the number of rows."""
         if field != "group_ptr":
             raise ValueError(f"The only integer field is 'group_ptr', not {field!r}.")
-        offsets = self.info.query_offsets
+        offsets = self._info.query_offsets
         return np.array([] if offsets is None else offsets, np.uint32)
 
     def get_label(self) -> Array:
@@ -423,21 +426,21 @@ class DMatrix:
     @property
     def feature_names(self) -> list[str] | None:
         """The columns' names, by which data is matched to a model."""
-        return copy.copy(self.schema.feature_names)
+        return copy.copy(self._schema.feature_names)
 
     @feature_names.setter
     def feature_names(self, names: Sequence[str] | None) -> None:
-        self.schema = replace(self.schema, feature_names=None if names is None else list(names))
+        self._schema = replace(self._schema, feature_names=None if names is None else list(names))
 
     @property
     def feature_types(self) -> list[str] | None:
         """The columns' types: "c" is categories; "q", "float", "int" and "i" are numbers."""
-        return copy.copy(self.schema.feature_types)
+        return copy.copy(self._schema.feature_types)
 
     @feature_types.setter
     def feature_types(self, types: Sequence[str] | None) -> None:
-        untyped = replace(self.schema, feature_types=None) if types is None else self.schema
-        self.schema = untyped.relabelled(None, types)
+        untyped = replace(self._schema, feature_types=None) if types is None else self._schema
+        self._schema = untyped.relabelled(None, types)
 
 
 def matrix_for(
@@ -449,7 +452,9 @@ def matrix_for(
     """
     if not isinstance(data, DMatrix):
         table = read_like(data, schema, missing, validate)
-        return DMatrix.assemble(table, schema, RowInfo(*table.shape).updated(**info))
+        return DMatrix._assemble(table, schema, RowInfo(*table.shape).updated(**info))
     if missing is not None:
         raise ValueError("missing cannot be given with a DMatrix, which has its own.")
-    return DMatrix.assemble(data.like(schema, validate).table, schema, data.info.updated(**info))
+    return DMatrix._assemble(
+        data._like(schema, validate)._table, schema, data._info.updated(**info)
+    )

@@ -11,9 +11,9 @@ from gpuboost.backends import select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Cuts
 from gpuboost.data.batches import Reader, read_data
-from gpuboost.data.binned import Binned, bin_table, store_table
+from gpuboost.data.binning.binned import Binned, bin_table, store_table
+from gpuboost.data.binning.paging import Paging, StoredPages
 from gpuboost.data.matrix import DMatrix, cache_of, refuse_column_split
-from gpuboost.data.paging import Paging, StoredPages
 from gpuboost.data.sparse import SparseTable
 from gpuboost.memory import plan_bins
 from gpuboost.params import Params, read_params, resolve_params
@@ -71,8 +71,8 @@ class QuantileDMatrix(DMatrix):
             raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}.")
         if isinstance(ref, QuantileDMatrix):
             max_bin = ref.max_bin if max_bin is None else max_bin
-            if device is None and isinstance(ref.table, Binned):
-                device = ref.table.backend.name
+            if device is None and isinstance(ref._table, Binned):
+                device = ref._table.backend.name
         given = {"max_bin": max_bin, "device": device, "memory_limit": memory_limit}
         params = resolve_params(read_params(given))
         self.max_bin: int = params.max_bin
@@ -80,10 +80,10 @@ class QuantileDMatrix(DMatrix):
         self._layout_lock = threading.Lock()
         if ref is not None:
             self._ref = weakref.ref(ref)
-            ref = ref.for_training()
-        like = None if ref is None else ref.schema
+            ref = ref._for_training()
+        like = None if ref is None else ref._schema
         reader = Reader(missing, feature_names, feature_types, enable_categorical, like)
-        self.table, self.schema, self.info = read_data(data, reader)
+        self._table, self._schema, self._info = read_data(data, reader)
         self.set_info(
             label=label,
             weight=weight,
@@ -97,28 +97,28 @@ class QuantileDMatrix(DMatrix):
         self._bin(ref, params, nthread or 0)
 
     def _bin(self, ref: DMatrix | None, params: Params, n_threads: int) -> None:
-        if isinstance(self.table, SparseTable):
-            self._n_stored = self.table.count_stored()
+        if isinstance(self._table, SparseTable):
+            self._n_stored = self._table.count_stored()
         if ref is None:
-            inferred = self.for_training()
-            self.table = inferred.table
-            self.schema = inferred.schema
-            self._inferred = self.schema, None
+            inferred = self._for_training()
+            self._table = inferred._table
+            self._schema = inferred._schema
+            self._inferred = self._schema, None
             del inferred
-        if not (self.num_col() and self.suits_bins and (ref is None or ref.suits_bins)):
-            self.table = self.table.snapshot()
+        if not (self.num_col() and self._suits_bins and (ref is None or ref._suits_bins)):
+            self._table = self._table.snapshot()
             return
-        backend = select_backend(params.device, self.table.home, quiet=True)
-        with self.table.home.activate(n_threads), backend.activate(n_threads):
+        backend = select_backend(params.device, self._table.home, quiet=True)
+        with self._table.home.activate(n_threads), backend.activate(n_threads):
             try:
-                cuts = (self if ref is None else ref).cuts(backend, params)
+                cuts = (self if ref is None else ref)._cuts(backend, params)
                 self._lay_out(backend, cuts, plan_bins(backend, params, self, cuts.n_codes))
             finally:
                 backend.release()
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         """Hand the bins' memory back to the device. At exit, even this module's names are gone."""
-        if not is_exiting() and (backend := getattr(vars(self).get("table"), "backend", None)):
+        if not is_exiting() and (backend := getattr(vars(self).get("_table"), "backend", None)):
             vars(self).clear()
             with suppress(Exception), backend.activate():  # A forked child cannot use CUDA.
                 backend.release()
@@ -134,42 +134,42 @@ class QuantileDMatrix(DMatrix):
 
     def _lay_out(self, backend: Backend, cuts: Cuts, paging: Paging | None) -> None:
         if paging is None and not self._is_external:
-            self.table = bin_table(backend, self.table, cuts)
+            self._table = bin_table(backend, self._table, cuts)
         else:
-            self.table = store_table(backend, self.table, cuts, paging or Paging(), self._cache)
+            self._table = store_table(backend, self._table, cuts, paging or Paging(), self._cache)
 
-    def cuts(self, backend: Backend, params: Params) -> Cuts:
+    def _cuts(self, backend: Backend, params: Params) -> Cuts:
         """Return the cuts that the matrix was built with."""
-        if not isinstance(self.table, Binned):
-            return super().cuts(backend, params)
+        if not isinstance(self._table, Binned):
+            return super()._cuts(backend, params)
         if "max_bin" in params.given and params.max_bin != self.max_bin:
             raise ValueError(
                 f"max_bin is {params.max_bin}, but the QuantileDMatrix was built with "
                 f"{self.max_bin}; pass the same value to both."
             )
-        return self.table.cuts
+        return self._table.cuts
 
-    def binned(self, backend: Backend, params: Params, cuts: Cuts | None = None) -> Binned:
+    def _binned(self, backend: Backend, params: Params, cuts: Cuts | None = None) -> Binned:
         """Return the codes, moved to `backend` or paged if the fit needs that."""
-        if not isinstance(self.table, Binned):
-            return super().binned(backend, params, cuts)
-        if not (cuts or self.cuts(backend, params)).same_as(self.table.cuts):
+        if not isinstance(self._table, Binned):
+            return super()._binned(backend, params, cuts)
+        if not (cuts or self._cuts(backend, params)).same_as(self._table.cuts):
             raise ValueError(
                 "A QuantileDMatrix for evaluation needs the training matrix's cuts: "
                 "build it with ref=dtrain."
             )
         paging = params.paging
         with self._layout_lock:
-            pages = self.table.pages
+            pages = self._table.pages
             is_small = isinstance(pages, StoredPages) and paging and pages.fits(paging)
-            if self.table.backend is not backend or (paging and not is_small):
-                self._lay_out(backend, self.table.cuts, paging)
-            if not isinstance(self.table.pages, StoredPages):
-                return self.table
+            if self._table.backend is not backend or (paging and not is_small):
+                self._lay_out(backend, self._table.cuts, paging)
+            if not isinstance(self._table.pages, StoredPages):
+                return self._table
             shared = self._codes()
             if shared is None or shared.backend is not backend or self._codes_paging != paging:
                 share = min(paging.held_share if paging else 1.0, self._most_held)
-                shared = self._remember(self.table.holding(share), paging)
+                shared = self._remember(self._table.holding(share), paging)
             return shared
 
 

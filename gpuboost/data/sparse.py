@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends import CPU, adopt, home_of, is_on_gpu
-from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.data.schema import check_width
 from gpuboost.data.table import blank, float_type
+from gpuboost.util.threads import chunk_slices
 
 # Bins take a byte for every cell. They are given up only where entries are rare, and there are
 # too many columns for a histogram of each, or too many cells.
@@ -86,7 +86,7 @@ class SparseTable:
             width = len(distinct)
             find_slots = self._slot_finder(backend, distinct)
         work_bytes = _WORK_BYTES_AN_ENTRY * len(self.data) // max(n_rows, 1)
-        blocks = spans(
+        blocks = chunk_slices(
             n_rows, backend.batch_bytes // max(width * self.data.itemsize, work_bytes, 1)
         )
         edges = self.home.to_device(np.array([*(rows.start for rows in blocks), n_rows]))

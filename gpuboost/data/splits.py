@@ -40,9 +40,9 @@ def _named_column(X: Any, name: str, argument: str) -> Column:
     if isinstance(X, DMatrix):
         if name in (names := X.feature_names or []):
             position = names.index(name)
-            with X.table.home.activate():
-                values = read_whole(X.table, CPU, np.array([position]))[:, 0]
-            if (categories := X.schema.categories.get(position)) is None:
+            with X._table.home.activate():
+                values = read_whole(X._table, CPU, np.array([position]))[:, 0]
+            if (categories := X._schema.categories.get(position)) is None:
                 return Column(values, "float")
             return Column(np.nan_to_num(values, nan=-1).astype(np.intp), "c", categories)
     elif (frame := open_frame(X, True)) is not None and name in (names := frame.names or []):
@@ -80,11 +80,11 @@ class _Units:
 
     @staticmethod
     def of(data: DMatrix, keys: SplitKeys, stratify: bool) -> "_Units":
-        info = data.info
+        info = data._info
         sizes = None if info.query_offsets is None else np.diff(info.query_offsets)
         has_classes = stratify and info.label is not None and info.label.shape[1] == 1
         classes = CPU.to_host(info.label)[:, 0].astype(np.uint16) if has_classes else None
-        counts, *parts = zip(*data.collective.gather((info.n_rows, sizes, classes)), strict=True)
+        counts, *parts = zip(*data._collective.gather((info.n_rows, sizes, classes)), strict=True)
         known = [[part for part in each if part is not None] for each in parts]
         sizes, classes = (np.concatenate(each) if each else None for each in known)
         for name, key in vars(keys).items():
@@ -190,26 +190,26 @@ def hold_out(
     """
     if isinstance(fraction, bool | str) or not 0 < fraction < 1:
         raise ValueError(f"validation_fraction must be a number in (0, 1), not {fraction!r}.")
-    info, workers = data.info, data.collective
+    info, workers = data._info, data._collective
     held = _held_rows(_Units.of(data, keys, stratify), fraction, seed, keys.time)
     held = held - sum(workers.gather(info.n_rows)[: workers.rank])
     held = held[(held >= 0) & (held < info.n_rows)]
     validation = _take(data, held)
     if not by_weight:
         return _take(data, np.delete(np.arange(info.n_rows), held)), validation
-    home = data.table.home if info.weight is None else home_of(info.weight)
+    home = data._table.home if info.weight is None else home_of(info.weight)
     with home.activate():
         weight = (
             home.xp.ones(info.n_rows, np.float32) if info.weight is None else info.weight.copy()
         )
         weight[home.to_device(held)] = 0
     masked = replace(info, weight=weight)
-    return DMatrix.assemble(data.table, data.schema, masked, workers), validation
+    return DMatrix._assemble(data._table, data._schema, masked, workers), validation
 
 
 def _take(data: DMatrix, rows: np.ndarray) -> DMatrix:
     part = data.slice(rows, allow_groups=True)
-    part.collective = data.collective
+    part._collective = data._collective
     return part
 
 
@@ -276,7 +276,7 @@ def _given_folds(data: DMatrix, folds: Any, keys: SplitKeys, units: _Units) -> l
     if keys.time is not None or (keys and not is_splitter):
         raise ValueError("The folds are given, so groups or time cannot choose them too.")
     if is_splitter:
-        label = None if data.info.label is None else CPU.to_host(data.get_label())
+        label = None if data._info.label is None else CPU.to_host(data.get_label())
         groups = units.of_row if keys.groups is None else keys.groups
         folds = folds.split(np.empty((data.num_row(), 0)), label, groups)
     splits = [(_listed_rows(train, data), _listed_rows(test, data)) for train, test in folds]
@@ -297,9 +297,9 @@ def _listed_rows(given: Any, data: DMatrix) -> np.ndarray:
         raise ValueError(
             f"Each side of each of folds must list some row numbers from 0 to {n_rows - 1}."
         )
-    if data.info.query_offsets is None:
+    if data._info.query_offsets is None:
         return rows
-    query = data.info.query_offsets.searchsorted(rows, "right")
+    query = data._info.query_offsets.searchsorted(rows, "right")
     _, first, which = np.unique(query, return_index=True, return_inverse=True)
     return rows[first[which].argsort(kind="stable")]
 

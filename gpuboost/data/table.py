@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from gpuboost.backends import CPU, home_of, is_on_gpu
-from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
+from gpuboost.util.threads import chunk_slices, for_each
 
 _BLOCK_ROWS = 1 << 13  # Of a frame, turned from columns into rows while they are in the cache.
 
@@ -106,7 +106,7 @@ class DenseTable:
             with self.home.activate():
                 return replace(self, values=self.values.copy())
         copy = np.empty(self.shape, self.values.dtype)
-        blocks = spans(self.shape[0], (1 << 20) // max(self.shape[1], 1))
+        blocks = chunk_slices(self.shape[0], (1 << 20) // max(self.shape[1], 1))
         for_each(lambda rows: np.copyto(copy[rows], self.values[rows]), blocks)
         return replace(self, values=copy)
 
@@ -130,7 +130,7 @@ class FrameTable:
         features = range(self.shape[1]) if columns is None else columns.tolist()
         dtype = float_type(*{self.columns[feature].dtype for feature in features})
         row_bytes = max(len(features), 1) * dtype.itemsize
-        for rows in spans(self.shape[0], backend.batch_bytes // row_bytes):
+        for rows in chunk_slices(self.shape[0], backend.batch_bytes // row_bytes):
             yield self._assemble(backend, features, rows, dtype)
 
     def _assemble(
@@ -154,7 +154,7 @@ class FrameTable:
         if is_queued:
             fill(slice(0, len(batch)))
         else:
-            for_each(fill, spans(len(batch), _BLOCK_ROWS))
+            for_each(fill, chunk_slices(len(batch), _BLOCK_ROWS))
         return batch
 
     def take(self, rows: np.ndarray) -> "FrameTable":

@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend, Explainer
 from gpuboost.backends.shap_forest import ShapForest, pair_slot
 from gpuboost.backends.state import Array
@@ -17,6 +16,7 @@ from gpuboost.model.forest import Forest
 from gpuboost.model.model import Linear, Model
 from gpuboost.output import output_home
 from gpuboost.params import Params
+from gpuboost.util.threads import chunk_slices
 
 # An explainer holds no reference to its forest, so it is freed with it.
 _explainers: WeakKeyDictionary[Forest, dict[Backend, Any]] = WeakKeyDictionary()
@@ -43,7 +43,7 @@ def predict_contributions(
     work = model.forest.n_trees if approximate else len(model.forest.left) // 8
     backend = prediction_backend(params.device, table, work)
     with home.activate():
-        _require_room(home, shape, interactions)
+        _require_memory(home, shape, interactions)
         out = home.xp.zeros(shape)
     flat = out.reshape(n_rows, model.n_outputs, math.prod(shape[2:]))
 
@@ -72,16 +72,16 @@ def predict_contributions(
     return out[:, 0] if model.n_outputs == 1 and not strict_shape else out
 
 
-def _require_room(home: Backend, shape: tuple[int, ...], interactions: bool) -> None:
-    room = home.free_bytes()
+def _require_memory(home: Backend, shape: tuple[int, ...], interactions: bool) -> None:
+    available = home.free_bytes()
     row_bytes = 8 * math.prod(shape[1:])
     # A row is the smallest block, and working on it takes a few arrays of its size.
-    if shape[0] and (shape[0] + 4) * row_bytes > room:
-        fitting = room // row_bytes - 4
+    if shape[0] and (shape[0] + 4) * row_bytes > available:
+        fitting = available // row_bytes - 4
         remedy = f"Pass at most {fitting:,} rows at a time" if fitting > 0 else "Use fewer features"
         raise MemoryError(
             f"{'pred_interactions' if interactions else 'pred_contribs'} of shape {shape} takes "
-            f"{shape[0] * row_bytes / 1e9:,.1f} GB, and {home.name} has {room / 1e9:,.1f} GB. "
+            f"{shape[0] * row_bytes / 1e9:,.1f} GB, and {home.name} has {available / 1e9:,.1f} GB. "
             f"{remedy}{', or use pred_contribs' if interactions else ''}."
         )
 
@@ -105,7 +105,7 @@ def _linear_blocks(backend: Backend, linear: Linear, table: Table) -> Iterator[A
     xp = backend.xp
     weights = backend.to_device(linear.weights.T)
     for batch in table.batches(backend):
-        for rows in spans(len(batch), backend.batch_bytes // linear.weights.nbytes):
+        for rows in chunk_slices(len(batch), backend.batch_bytes // linear.weights.nbytes):
             yield xp.where(xp.isnan(batch[rows]), 0, batch[rows])[:, None, :] * weights
 
 
@@ -129,7 +129,7 @@ def _tree_blocks(
     slots = backend.to_device(slots.reshape(-1))
     step = backend.batch_bytes // (8 * len(forest.expected) * len(slots))
     for batch in table.batches(backend, used if len(used) < width - 1 else None):
-        for rows in spans(len(batch), step):
+        for rows in chunk_slices(len(batch), step):
             values = batch[rows]
             sums = (
                 explainer.approximate(values) if approximate else explainer.exact(values, has_pairs)

@@ -37,7 +37,7 @@ def as_matrix(
     booster = as_booster(model)
     if missing is None and booster is not model and not isinstance(data, DMatrix):
         missing = model._marker()
-    return matrix_for(booster.model.schema, data, missing, validate, **info)
+    return matrix_for(booster._model.schema, data, missing, validate, **info)
 
 
 def output_names(model: Model) -> list[str]:
@@ -63,11 +63,11 @@ def category_names(schema: Schema, feature: int, codes: np.ndarray) -> np.ndarra
 
 def explain(booster: Any, data: Any, base_margin: Any = None) -> Any:
     """Return host values (n_rows, n_features), with a last axis of outputs if there are several."""
-    shap, model = load("shap"), booster.model
+    shap, model = load("shap"), booster._model
     matrix, schema = as_matrix(booster, data, base_margin=base_margin), model.schema
-    with matrix.table.home.activate():
+    with matrix._table.home.activate():
         values = CPU.to_host(booster.predict(matrix, pred_contribs=True))
-        numbers = np.array(read_whole(matrix.table, CPU))
+        numbers = np.array(read_whole(matrix._table, CPU))
     shown = None
     if schema.categories:
         shown = numbers.astype(object)

@@ -4,7 +4,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.replay import Repeated
 from gpuboost.backends.state import Array, Level, Rules, Trees
 from gpuboost.collective import SOLO
-from gpuboost.data.binned import Binned
+from gpuboost.data.binning.binned import Binned
 from gpuboost.data.table import Table, read_whole
 from gpuboost.growth.histogram import HistogramSplitter
 from gpuboost.growth.sketch import Sketch
@@ -20,7 +20,7 @@ class RebinningSplitter(HistogramSplitter):
         self.sketch, self.values = sketch, read_whole(table, backend)
         cuts, n_rows = sketch.cuts, table.shape[0]
         bins = backend.make_bins(cuts)
-        sketch.floors = bins.floors  # It moves those that the rows are binned by.
+        sketch.lower_bounds = bins.lower_bounds  # It moves those that the rows are binned by.
         self.page = backend.new_page(bins, 0, n_rows)
         super().__init__(Binned(backend, cuts, bins, [self.page], n_rows, table.home), rules, SOLO)
         self.cuts = None

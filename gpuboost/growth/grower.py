@@ -20,7 +20,7 @@ _RESERVED_DEPTH = 24
 def new_trees(
     backend: Backend, rules: Rules, categorical: np.ndarray, gradients: Array, is_sampled: bool
 ) -> Trees:
-    """`gradients` is float32 (n_trees, n_planes, n_rows, 2)."""
+    """`gradients` is float32 (n_trees, n_channels, n_rows, 2)."""
     xp, n_trees = backend.xp, len(gradients)
     return Trees(
         rules=rules,
@@ -28,8 +28,8 @@ def new_trees(
         gradients=gradients,
         keys=xp.zeros(n_trees, np.uint64),
         features=xp.ones((n_trees, len(categorical)), np.uint8),
-        units=xp.ones((n_trees, rules.n_planes, 2)),
-        square_units=xp.ones((n_trees, rules.n_planes)),
+        fixed_point_scale=xp.ones((n_trees, rules.n_channels, 2)),
+        square_scale=xp.ones((n_trees, rules.n_channels)),
         rate=xp.empty(1),
         min_gain=xp.zeros(n_trees),
         tally=xp.zeros((n_trees, 2), np.int32),
@@ -88,15 +88,15 @@ class Grower:
         """Return how many nodes a tree may now have. `n_features` is as for `Splitter.begin`."""
         if self._stretches is not None:
             return self._grow_in_stretches(self._stretches, n_features).stop
-        level = self._plant(n_features)
+        level = self._init_root(n_features)
         while self._is_open(level):
             level = self._split(level)
             if not self.is_replayable:
                 level = Level(level.depth, level.first, 2 * self._count_splits())
         return level.stop
 
-    def _plant(self, n_features: int | None) -> Level:
-        self.backend.plant(self.trees, self.collective)
+    def _init_root(self, n_features: int | None) -> Level:
+        self.backend.init_root(self.trees, self.collective)
         self.splitter.begin(self.trees, n_features)
         return Level(0, 0, 1)
 
@@ -106,17 +106,17 @@ class Grower:
         trees.reserve(backend.xp, children.stop, self.splitter.set_words)
         allowed = self.feature_rules and backend.choose_features(trees, level, self.feature_rules)
         self.splitter.search(trees, level, allowed, children.depth == self.max_depth)
-        backend.commit(trees, level, children)
+        backend.apply_splits(trees, level, children)
         return children
 
     def _stretch(self, level: Level | None, n_features: int | None) -> Level:
-        level = level or self._plant(n_features)
+        level = level or self._init_root(n_features)
         for _ in range(_STRETCH):
             level = self._split(level) if self._is_open(level) else level
         return level
 
     def _grow_in_stretches(self, stretches: list[Repeated[Level]], n_features: int | None) -> Level:
-        """Queue nearly as many stretches as the last trees took before asking for the first time."""
+        """Queue nearly as many stretches as the last trees took before first asking."""
         capacity, level, done = self.trees.capacity, None, 0
         while level is None or self._is_open(level):
             if done == len(stretches):

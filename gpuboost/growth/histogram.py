@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.state import Array, Cuts, Histograms, Level, Rules, Trees
 from gpuboost.collective import Collective
-from gpuboost.data.binned import Binned
+from gpuboost.data.binning.binned import Binned
+from gpuboost.util.threads import chunk_slices
 
 _CELL_BYTES = 16
-ROWS_AT_ONCE = 1 << 26  # Rows times planes over all trees; more would fill no more of a GPU.
+ROWS_AT_ONCE = 1 << 26  # Rows times channels over all trees; more would fill no more of a GPU.
 
 
 class HistogramSplitter:
@@ -29,7 +29,7 @@ class HistogramSplitter:
         self.set_words = data.cuts.set_words
         self.replayable = data.resident and collective.size == 1
         self.budget = self.backend.histogram_budget
-        self._node_shape = rules.n_planes, data.bins.n_sums, 2
+        self._node_shape = rules.n_channels, data.bins.n_sums, 2
         self._rows: dict[int, Any] = {}  # By a page's first row.
         self._columns: Any = None
         self._above: Level | None = None
@@ -74,7 +74,7 @@ class HistogramSplitter:
         keeps = level.width <= slots and not is_last
         buffer = self._buffer(trees, level, level.width if keeps else min(slots, level.n_built))
 
-        for batch in spans(level.n_built, slots):
+        for batch in chunk_slices(level.n_built, slots):
             histograms = Histograms(
                 level,
                 batch.start,

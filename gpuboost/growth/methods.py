@@ -3,10 +3,10 @@
 from gpuboost.backends.entries import Proposal
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Rules
-from gpuboost.data.binned import Binned
-from gpuboost.data.cuts import count_categories
+from gpuboost.data.binning.binned import Binned
+from gpuboost.data.binning.cuts import count_categories
+from gpuboost.data.binning.sorting import sort_entries
 from gpuboost.data.matrix import DMatrix
-from gpuboost.data.sorting import sort_entries
 from gpuboost.data.sparse import SparseTable
 from gpuboost.growth.approx import RebinningSplitter
 from gpuboost.growth.entries import EntrySplitter
@@ -23,19 +23,19 @@ _BYTES_A_SPARSE_ENTRY = 72
 
 
 def _check_size(backend: Backend, params: Params, rules: Rules, data: DMatrix, name: str) -> None:
-    table = data.table
+    table = data._table
     n_entries, each = table.shape[0] * table.shape[1], _BYTES_AN_ENTRY
     if isinstance(table, SparseTable):
         n_entries, each = len(table.data) + table.shape[1], _BYTES_A_SPARSE_ENTRY
-    needed = n_entries * (each + backend.footprint.entry_in_plane * rules.n_planes)
+    needed = n_entries * (each + backend.footprint.entry_in_channel * rules.n_channels)
     remedy = "Use fewer rows or columns."
     if params.tree_method != "hist":
         remedy = "Use tree_method='hist', which takes a byte or two for each value."
-    room = min(backend.free_bytes(needed), params.memory_limit or 2**63)
-    if needed > room:
+    available = min(backend.free_bytes(needed), params.memory_limit or 2**63)
+    if needed > available:
         raise MemoryError(
             f"{name} needs {needed:,} bytes to sort {n_entries:,} values, but {backend.name} has "
-            f"{room:,} to give. {remedy}"
+            f"{available:,} to give. {remedy}"
         )
     if n_entries + 2 * table.shape[1] + table.shape[0] > _MOST_CELLS:
         raise ValueError(
@@ -44,15 +44,15 @@ def _check_size(backend: Backend, params: Params, rules: Rules, data: DMatrix, n
 
 
 def _check_method(params: Params, data: DMatrix, name: str) -> None:
-    if isinstance(data.table, Binned):
+    if isinstance(data._table, Binned):
         raise ValueError(
             f"{name} needs the values, and a QuantileDMatrix keeps only bins. "
             "Use a DMatrix, or tree_method='hist'."
         )
-    if data.collective.size > 1:
+    if data._collective.size > 1:
         raise ValueError(
             f"{name} sorts all rows together, so it runs on one worker, not "
-            f"{data.collective.size}. Several workers need tree_method='hist' and data that fits "
+            f"{data._collective.size}. Several workers need tree_method='hist' and data that fits "
             "dense bins."
         )
     if params.max_bin != Params.max_bin and (params.tree_method == "exact" or params.sketch_eps):
@@ -61,16 +61,16 @@ def _check_method(params: Params, data: DMatrix, name: str) -> None:
 
 
 def make_splitter(backend: Backend, params: Params, rules: Rules, data: DMatrix) -> Splitter:
-    table, method = data.table, params.tree_method
+    table, method = data._table, params.tree_method
     is_sparse = isinstance(table, SparseTable)
-    if method == "hist" and data.suits_bins:
-        return HistogramSplitter(data.binned(backend, params), rules, data.collective)
+    if method == "hist" and data._suits_bins:
+        return HistogramSplitter(data._binned(backend, params), rules, data._collective)
 
     name = "Very wide sparse data" if method == "hist" else f"tree_method={method!r}"
     _check_method(params, data, name)
     _check_size(backend, params, rules, data, name)
-    categories = count_categories(backend, table, data.schema)
-    entries, weight = sort_entries(backend, table), data.info.row_weight
+    categories = count_categories(backend, table, data._schema)
+    entries, weight = sort_entries(backend, table), data._info.row_weight
     if method == "hist":
         entries = bin_entries(backend, entries, categories, weight, params.max_bin)
     if method != "approx":

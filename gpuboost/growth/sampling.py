@@ -52,6 +52,8 @@ class Sampler:
     def draw_rows(self, trees: Trees, gradients: Array, sources: Array) -> None:
         backend, targets, limits = self.backend, self.members[0], None
         if self._wanted is not None:
-            limits = backend.find_limits(trees, gradients, sources, self._wanted, targets.collective)
+            limits = backend.find_limits(
+                trees, gradients, sources, self._wanted, targets.collective
+            )
         first_row, rate = targets.first_row, self.params.subsample
         backend.sample_rows(trees, gradients, sources, first_row, rate, limits, self._row_weights)

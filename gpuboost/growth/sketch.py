@@ -12,11 +12,11 @@ from gpuboost.backends.replay import Repeated
 from gpuboost.backends.state import Array, Cuts, Trees
 from gpuboost.backends.thresholds import ROW_MASS, quantile_places
 from gpuboost.collective import SOLO
-from gpuboost.data.cuts import sample_masses
+from gpuboost.data.binning.cuts import sample_masses
 
 
 def _cell_masses(xp: Any, entries: Entries, masses: Array) -> Array:
-    starts = xp.searchsorted(entries.cells, xp.arange(len(entries.floors), dtype=np.int32))
+    starts = xp.searchsorted(entries.cells, xp.arange(len(entries.lower_bounds), dtype=np.int32))
     before = running_masses(xp, entries, masses)[starts]
     of_cells = xp.diff(before)
     of_cells[entries.rest] = masses.sum() - xp.diff(before[entries.offsets])
@@ -46,7 +46,7 @@ class _Layout:
     ) -> None:
         self.backend, self.entries, xp = backend, entries, backend.xp
         own_offsets = backend.to_host(entries.offsets)
-        counted = entries.floors[:-1] == entries.floors[:-1]
+        counted = entries.lower_bounds[:-1] == entries.lower_bounds[:-1]
         if weight is not None:
             counted &= _cell_masses(xp, entries, _row_masses(backend, entries.n_rows, weight)) > 0
         self.values = xp.flatnonzero(counted).astype(np.int32)  # The cells that cuts separate.
@@ -59,15 +59,15 @@ class _Layout:
         n_cuts[list(categories)] = list(categories.values())
         self._categorical = categorical
         self._offsets = offsets = np.append(0, np.cumsum(n_cuts + 2)).astype(np.int32)
-        floors, firsts = np.full(offsets[-1], np.nan), np.empty(offsets[-1], np.int32)
-        floors[offsets[:-1] + 1] = -np.inf
+        lower_bounds, firsts = np.full(offsets[-1], np.nan), np.empty(offsets[-1], np.int32)
+        lower_bounds[offsets[:-1] + 1] = -np.inf
         firsts[offsets[:-1]], firsts[offsets[:-1] + 1] = own_offsets[:-1], own_offsets[:-1] + 1
         for feature, count in categories.items():
             start, stop = own_offsets[feature : feature + 2].tolist()
             own, codes = slice(offsets[feature] + 1, offsets[feature + 1]), np.arange(count + 1.0)
-            seen = backend.to_host(entries.floors[start + 1 : stop])
-            floors[own], firsts[own] = codes, start + 1 + seen.searchsorted(codes)
-        self.floors = backend.to_device(floors)  # As in `Cuts`.
+            seen = backend.to_host(entries.lower_bounds[start + 1 : stop])
+            lower_bounds[own], firsts[own] = codes, start + 1 + seen.searchsorted(codes)
+        self.lower_bounds = backend.to_device(lower_bounds)  # As in `Cuts`.
         self._firsts = backend.to_device(firsts)  # Each bin's first cell of the entries.
         self._moving = self._upload(ranges(offsets[self.crowded] + 2, n_cuts[self.crowded]))
         few = np.flatnonzero(~categorical & (n_values <= most_bins))
@@ -78,7 +78,9 @@ class _Layout:
         return self.backend.to_device(indices.astype(np.int32))
 
     def _cut(self, bins: Array, places: Array) -> None:
-        self.backend.write_cuts(self.entries, self.values, places, bins, self.floors, self._firsts)
+        self.backend.write_cuts(
+            self.entries, self.values, places, bins, self.lower_bounds, self._firsts
+        )
 
     def move_cuts(self, places: Array) -> None:
         """Make new cuts from int32 places, most_bins - 1 for each crowded feature."""
@@ -87,25 +89,25 @@ class _Layout:
     @property
     def cuts(self) -> Cuts:
         """Waits for the device."""
-        return Cuts(self._offsets, self.backend.to_host(self.floors), self._categorical)
+        return Cuts(self._offsets, self.backend.to_host(self.lower_bounds), self._categorical)
 
     def binned(self) -> Entries:
         """Return the entries with the current bins as their cells."""
         backend, xp, entries = self.backend, self.backend.xp, self.entries
-        floors = xp.concatenate([self.floors, xp.full(1, np.nan)])
+        lower_bounds = xp.concatenate([self.lower_bounds, xp.full(1, np.nan)])
         offsets = backend.to_device(self._offsets)
 
         def bins_of(cells: Array) -> Array:
             bins = xp.searchsorted(self._firsts, cells, "right").astype(np.int32)
             # A value that only rows without weight have may lie past the next threshold.
-            return bins - 1 + (entries.floors[cells] >= floors[bins])
+            return bins - 1 + (entries.lower_bounds[cells] >= lower_bounds[bins])
 
         cells, rest = bins_of(entries.cells), bins_of(entries.rest)
-        is_listed = xp.ones(len(self.floors), bool)
+        is_listed = xp.ones(len(self.lower_bounds), bool)
         is_listed[rest] = False
         listed = is_listed[cells]
         return Entries(
-            entries.n_rows, entries.rows[listed], cells[listed], offsets, rest, floors, True
+            entries.n_rows, entries.rows[listed], cells[listed], offsets, rest, lower_bounds, True
         )
 
 
@@ -178,8 +180,8 @@ class Sketch(_Layout):
         return is_same
 
     def _hessians(self, trees: Trees) -> Array:
-        planes = trees.gradients[0, : trees.rules.leaf_size, :, 1]
-        return self.backend.map_rows(_row_hessian, planes)[0]
+        channels = trees.gradients[0, : trees.rules.leaf_size, :, 1]
+        return self.backend.map_rows(_row_hessian, channels)[0]
 
     def _follow(self, trees: Trees) -> None:
         self.move_cuts(self.backend.find_places(self._features, self._hessians(trees)))

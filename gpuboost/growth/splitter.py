@@ -28,7 +28,7 @@ class Splitter(Protocol):
         ...
 
     def begin(self, trees: Trees, n_features: int | None) -> None:
-        """Prepare for planted trees. Each has `n_features` to split on, or with None all."""
+        """Prepare for trees with a root. Each has `n_features` to split on, or with None all."""
         ...
 
     def search(self, trees: Trees, level: Level, allowed: Array | None, is_last: bool) -> None:

@@ -37,7 +37,7 @@ METRICS: dict[str, type[Metric]] = {
     "aft-nloglik": survival.AftLikelihood,
     "interval-regression-accuracy": survival.IntervalAccuracy,
     "ndcg": ranking.Ndcg,
-    "map": ranking.AveragePrecision,
+    "map": ranking.MeanAveragePrecision,
     "pre": ranking.Precision,
 }
 

@@ -17,7 +17,7 @@ from gpuboost.objectives.links import Formula
 from gpuboost.objectives.targets import UNIT_INTERVAL, ZERO_OR_ONE, Domain, Targets
 
 _MOST_GRADES = 64  # Ranking AUC takes a pass over the rows for each.
-_SIDES = (1.0, 0.0)  # Marks the planes of positive and of negative mass.
+_SIDES = (1.0, 0.0)  # Marks the channels of positive and of negative mass.
 
 
 def _all_labels(targets: Targets) -> Array:

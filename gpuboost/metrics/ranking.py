@@ -113,7 +113,7 @@ def _expected_hits(xp: Any, relevant: Array, size: Array, before: Array, ahead: 
     return relevant / size * (before + 1 + ahead * (relevant - 1) / xp.maximum(size - 1, 1.0))
 
 
-class AveragePrecision(_QueryMean):
+class MeanAveragePrecision(_QueryMean):
     merit = staticmethod(_expected_hits)
 
     def discounts(self, targets: Targets, rank: Array) -> Array:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuboost.data.schema import Schema
-from gpuboost.files import FilePath, naming_errors, write_atomically
-from gpuboost.model.float32 import narrow_thresholds, needs_float64
 from gpuboost.model.model import Linear, Model
+from gpuboost.util.files import FilePath, naming_errors, write_atomically
+from gpuboost.util.float32 import narrow_thresholds, needs_float64
 
 _MAP_TYPES = ("q", "i", "int", "float", "c")
 _DRAWN_CATEGORIES = 8

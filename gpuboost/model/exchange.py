@@ -12,9 +12,9 @@ from gpuboost.model.dump import require_trees
 from gpuboost.model.file import serialize
 from gpuboost.model.file.learner import write_document
 from gpuboost.model.file.view import base_score_of, reads_absent_as_zero, zero_goes_left
-from gpuboost.model.float32 import LARGEST, needs_float64
 from gpuboost.model.model import Model
 from gpuboost.objectives import IN_XGBOOST
+from gpuboost.util.float32 import LARGEST, needs_float64
 
 
 def import_reader(package: str) -> Any:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import Categories, Schema
-from gpuboost.files import FilePath, write_atomically
 from gpuboost.model.file.trees import list_categories
 from gpuboost.model.forest import Forest, offsets_of
 from gpuboost.model.model import Model
 from gpuboost.objectives import Objective, links
+from gpuboost.util.files import FilePath, write_atomically
 
 try:
     from onnx import TensorProto, helper, numpy_helper

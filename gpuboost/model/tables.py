@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import Schema
-from gpuboost.files import FilePath
 from gpuboost.model.dump import read_feature_map, require_trees
 from gpuboost.model.model import Model
+from gpuboost.util.files import FilePath
 
 
 def trees_to_dataframe(model: Model, fmap: FilePath = "") -> Any:

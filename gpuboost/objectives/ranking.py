@@ -116,11 +116,11 @@ class RankPairwise(Objective):
             bias = self._bias(targets, round_index)
             # A power of two as large as any division by ratios keeps the sums from overflowing.
             least = np.where(bias > 0, bias, 1).min(axis=1, initial=1).prod()
-            room = float(np.ldexp(1.0, np.frexp(1 / least)[1]))
+            headroom = float(np.ldexp(1.0, np.frexp(1 / least)[1]))
             costs = backend.xp.zeros((2, targets.n_rows), np.int64)
-            units = pairing.units / room
+            units = pairing.units / headroom
             pairing = replace(pairing, units=units, bias=backend.to_device(bias), costs=costs)
-            worth = worth * room
+            worth = worth * headroom
         key = derive(self.params.seed, round_index, Stream.PAIRS)[0]
         sums, pulls = backend.sum_pairs(queries, pairing, margin[0], order, hits, reciprocals, key)
         is_damped = self.params.lambdarank_normalization and not self.draws

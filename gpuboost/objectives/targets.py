@@ -8,10 +8,10 @@ import numpy as np
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
-from gpuboost.caching import cached_property
 from gpuboost.collective import Collective
 from gpuboost.data.arrays import require
 from gpuboost.data.info import RowInfo
+from gpuboost.util.caching import cached_property
 
 Derived = TypeVar("Derived")
 

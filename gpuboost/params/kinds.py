@@ -11,7 +11,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Kind:
+class ValueKind:
     """The values a parameter takes. `read` raises ValueError or TypeError for any other."""
 
     allowed: str
@@ -24,21 +24,23 @@ def _checked(value: Any, is_allowed: bool) -> Any:
     return value
 
 
-def real(allowed: str, test: Callable[[float], bool]) -> Kind:
-    return Kind(allowed, lambda v: _checked(float(v), math.isfinite(float(v)) and test(float(v))))
+def real(allowed: str, test: Callable[[float], bool]) -> ValueKind:
+    return ValueKind(
+        allowed, lambda v: _checked(float(v), math.isfinite(float(v)) and test(float(v)))
+    )
 
 
-def whole(low: int, high: int = 2**31 - 1) -> Kind:
+def whole(low: int, high: int = 2**31 - 1) -> ValueKind:
     def read(value: Any) -> int:
         whole = int(value)
         return _checked(whole, float(whole) == float(value) and low <= whole <= high)
 
     limit = f"from {low} to {high:,}" if high < 2**31 - 1 else f"≥ {low}"
-    return Kind("an integer" if low < -1 else f"an integer {limit}", read)
+    return ValueKind("an integer" if low < -1 else f"an integer {limit}", read)
 
 
-def one_of(*names: str) -> Kind:
-    return Kind(f"one of {', '.join(names)}", lambda value: _checked(value, value in names))
+def one_of(*names: str) -> ValueKind:
+    return ValueKind(f"one of {', '.join(names)}", lambda value: _checked(value, value in names))
 
 
 def _literal(value: Any) -> Any:
@@ -122,18 +124,18 @@ NON_NEGATIVE = real("a number ≥ 0", lambda value: value >= 0)
 POSITIVE = real("a number > 0", lambda value: value > 0)
 FRACTION = real("a number in (0, 1]", lambda value: 0 < value <= 1)
 PROBABILITY = real("a number in [0, 1]", lambda value: 0 <= value <= 1)
-LEVELS = Kind("a number in [0, 1], or an ascending list of them", _levels)
-FLAG = Kind("true or false", _flag)
-TEXT = Kind("a name", lambda value: _checked(value, isinstance(value, str)))
-DEVICE = Kind(
+LEVELS = ValueKind("a number in [0, 1], or an ascending list of them", _levels)
+FLAG = ValueKind("true or false", _flag)
+TEXT = ValueKind("a name", lambda value: _checked(value, isinstance(value, str)))
+DEVICE = ValueKind(
     "auto, cpu, cuda or cuda:N",
     lambda v: _checked(v, bool(re.fullmatch(r"cpu|(auto|cuda|gpu)(:\d+)?", v))),
 )
 
-SEED = Kind("an integer", _seed)
-BYTES = Kind("bytes, or a size such as '8GB'", _bytes)
-NAMES = Kind("a name or a list of names", _names)
-NUMBERS = Kind("a number, or one for each output", _numbers)
-DIRECTIONS = Kind("-1, 0 or 1 for each feature, as a list or a dict by name", _directions)
-GROUPS = Kind("a list of lists of feature indices or names", _groups)
-UPDATERS = Kind("refresh, prune or XGBoost's other updaters, joined by commas", _updaters)
+SEED = ValueKind("an integer", _seed)
+BYTES = ValueKind("bytes, or a size such as '8GB'", _bytes)
+NAMES = ValueKind("a name or a list of names", _names)
+NUMBERS = ValueKind("a number, or one for each output", _numbers)
+DIRECTIONS = ValueKind("-1, 0 or 1 for each feature, as a list or a dict by name", _directions)
+GROUPS = ValueKind("a list of lists of feature indices or names", _groups)
+UPDATERS = ValueKind("refresh, prune or XGBoost's other updaters, joined by commas", _updaters)

@@ -11,7 +11,7 @@ from typing import Any
 from gpuboost.config import get_config
 from gpuboost.errors import ParameterWarning, warn
 from gpuboost.params.foreign import LEGACY_VALUES, OTHER_LIBRARIES, STRAYS, WITHOUT_EFFECT
-from gpuboost.params.kinds import FLAG, GROWING_UPDATERS, NAMES, Kind, whole
+from gpuboost.params.kinds import FLAG, GROWING_UPDATERS, NAMES, ValueKind, whole
 from gpuboost.params.table import PARAMETERS, Params
 
 Given = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -51,7 +51,7 @@ def warn_ignored(remarks: list[str], verbosity: int | None) -> None:
         warn(f"Ignored: {'; '.join(remarks)}.", ParameterWarning)
 
 
-def _read(key: str, raw: Any, kind: Kind) -> Any:
+def _read(key: str, raw: Any, kind: ValueKind) -> Any:
     try:
         return kind.read(raw)
     except (TypeError, ValueError, SyntaxError, OverflowError):

@@ -20,7 +20,7 @@ from gpuboost.params.kinds import (
     SEED,
     TEXT,
     UPDATERS,
-    Kind,
+    ValueKind,
     one_of,
     real,
     whole,
@@ -46,7 +46,9 @@ SELECTING = Scope(
 LOSS = Scope("an objective or metric that reads it", lambda params: True)
 
 
-def _param(default: Any, kind: Kind, doc: str, scope: Scope | None = None, alias: str = "") -> Any:
+def _param(
+    default: Any, kind: ValueKind, doc: str, scope: Scope | None = None, alias: str = ""
+) -> Any:
     return field(
         default=default, metadata={"kind": kind, "doc": doc, "scope": scope, "alias": alias}
     )

@@ -32,8 +32,8 @@ def _would_change_link(objective: str | None, start: Booster) -> bool:
     """Whether an estimator's default objective would give a model's margins another meaning."""
     if objective is None or objective not in _DEFAULTS:
         return False
-    default, own = objective_class(objective), start.objective
-    is_arranged = own.arrangement is not None and start.model.n_outputs > 1
+    default, own = objective_class(objective), start._objective
+    is_arranged = own.arrangement is not None and start._model.n_outputs > 1
     return is_arranged or default.link is not own.link
 
 
@@ -176,7 +176,7 @@ class XGBModel(FittedModel):
         named = None if callable(self.objective) else self.objective  # Not an earlier fit's.
         params = read_params(self.get_xgb_params() | {"objective": named})
         if start is not None and _would_change_link(params.get("objective"), start):
-            params["objective"] = start.params.objective
+            params["objective"] = start._params.objective
         functions = [metric for metric in self._listed_metrics() if callable(metric)]
         plan = FitPlan(
             params=params,

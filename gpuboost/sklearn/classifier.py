@@ -45,7 +45,7 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
         """Return the parameters for `train` and `cv`, with the objective that a fit settled on."""
         params = super().get_xgb_params()
         if self.__sklearn_is_fitted__() and params["objective"] == _DEFAULT_OBJECTIVE:
-            params["objective"] = self._Booster.params.objective
+            params["objective"] = self._Booster._params.objective
         return params
 
     def _find_classes(self, y: Any) -> tuple[np.ndarray, int]:
@@ -77,7 +77,9 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
         if output_margin:
             return as_output(margin)
         booster = self._Booster
-        return as_output(decode_labels(booster.objective.decide(margin), classes_of(booster.model)))
+        return as_output(
+            decode_labels(booster._objective.decide(margin), classes_of(booster._model))
+        )
 
     def predict_proba(
         self,
@@ -88,7 +90,7 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
     ) -> Array:
         """Return a column for each of `classes_`, or with several labels a row, for each label."""
         margin = self._predict(X, True, validate_features, base_margin, iteration_range)
-        return as_output(self._Booster.objective.probabilities(margin))
+        return as_output(self._Booster._objective.probabilities(margin))
 
     def decision_function(
         self,
@@ -100,7 +102,7 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
     ) -> Array:
         """Return margins: (n_rows) in favour of the second of two classes, or one for each."""
         margin = self._predict(X, True, validate_features, base_margin, iteration_range)
-        return as_output(self._Booster.objective.decision_scores(margin))
+        return as_output(self._Booster._objective.decision_scores(margin))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Return the share of rows with every label right. The data may be on a GPU."""
@@ -113,14 +115,14 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
     def classes_(self) -> np.ndarray:
         """The labels in sorted order. If y had several columns, a row for each."""
         booster = self.get_booster()
-        classes, n_outputs = classes_of(booster.model), booster.model.n_outputs
-        is_multilabel = n_outputs > 1 and not booster.objective.is_multiclass
+        classes, n_outputs = classes_of(booster._model), booster._model.n_outputs
+        is_multilabel = n_outputs > 1 and not booster._objective.is_multiclass
         return np.tile(classes, (n_outputs, 1)) if is_multilabel else classes
 
     @property
     def n_classes_(self) -> int:
         """The number of classes; 2 with several labels a row."""
-        return len(classes_of(self.get_booster().model))
+        return len(classes_of(self.get_booster()._model))
 
 
 @document_parameters()

@@ -72,7 +72,7 @@ class CallableObjective:
 
     def __call__(self, margin: Array, data: DMatrix) -> tuple[Any, Any]:
         function = _weighted(self.function, data.get_weight())
-        if data.info.query_offsets is not None and _takes(self.function, "group"):
+        if data._info.query_offsets is not None and _takes(self.function, "group"):
             function = partial(function, group=data.get_group())
         return function(data.get_label(), margin)
 
@@ -88,7 +88,7 @@ class CallableMetrics:
     def __call__(self, predictions: Array, data: DMatrix) -> list[tuple[str, float]]:
         arrays = data.get_label(), predictions, data.get_weight()
         label, predicted, weight = map(CPU.to_host, arrays)
-        offsets, scores = data.info.query_offsets, []
+        offsets, scores = data._info.query_offsets, []
         for function in self.functions:
             if offsets is None:
                 values = self._as_wanted(function, label, predicted)

@@ -139,7 +139,7 @@ class FittedModel(EstimatorArguments):
         """Models from XGBoost, or from `EarlyStopping(save_best=False)`, go past the best round."""
         start, stop = iteration_range or (0, 0)
         best = None if stop else self._Booster.attr("best_iteration")
-        if best is None or self._Booster.model.linear is not None:
+        if best is None or self._Booster._model.linear is not None:
             return start, stop
         return start, 0 if int(best) + 1 >= self._Booster.num_boosted_rounds() else int(best) + 1
 
@@ -152,8 +152,8 @@ class FittedModel(EstimatorArguments):
     def _matrix(self, X: Any, **info: Any) -> DMatrix:
         booster = self.get_booster()
         if isinstance(X, DMatrix):  # It has its own missing marker.
-            return matrix_for(booster.model.schema, X, **info)
-        return matrix_for(booster.model.schema, self._features(X, booster), self._marker(), **info)
+            return matrix_for(booster._model.schema, X, **info)
+        return matrix_for(booster._model.schema, self._features(X, booster), self._marker(), **info)
 
     def apply(self, X: Any, iteration_range: IterationRange = None) -> Array:
         """Return the leaf that each row reaches in each tree."""
@@ -192,7 +192,7 @@ class FittedModel(EstimatorArguments):
         self._take_over(
             {
                 name: value
-                for name, value in booster.model.params.items()
+                for name, value in booster._model.params.items()
                 if name not in ("objective", "num_class", "num_target", "base_score")
                 and value != PARAMETERS[name].default
             }
@@ -202,11 +202,11 @@ class FittedModel(EstimatorArguments):
         """Set the arguments with which the loaded model would be trained further."""
         booster, given = self._Booster, read_params(self.get_xgb_params())
         if not callable(self.objective):
-            self.objective = booster.params.objective
-        kept = given.keys() - {"booster", *booster.objective.parameters}
+            self.objective = booster._params.objective
+        kept = given.keys() - {"booster", *booster._objective.parameters}
         kept |= set() if self.eval_metric is None else {"eval_metric"}
         self.set_params(**{argument_for(name): params[name] for name in params.keys() - kept})
-        schema = booster.model.schema
+        schema = booster._model.schema
         if self._marker() is None and schema.missing == schema.missing:
             self.missing = schema.missing
         # Text is categories by itself, but numbers have to be declared so.
@@ -223,7 +223,7 @@ class FittedModel(EstimatorArguments):
 
         missing = self._marker()
         twin = getattr(xgboost, f"XGB{(self._kind or 'model').title()}")(
-            missing=self._Booster.model.schema.missing if missing is None else missing
+            missing=self._Booster._model.schema.missing if missing is None else missing
         )
         twin.load_model(raw)
         return twin
@@ -280,10 +280,10 @@ class FittedModel(EstimatorArguments):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of `importance_type`; all zero if the model has no split."""
-        return feature_importances(self._best_booster().model, self.importance_type)
+        return feature_importances(self._best_booster()._model, self.importance_type)
 
     def _linear(self) -> Linear:
-        linear = self.get_booster().model.linear
+        linear = self.get_booster()._model.linear
         if linear is None:
             raise AttributeError("coef_ is only defined for booster='gblinear'.")
         return linear
@@ -298,7 +298,7 @@ class FittedModel(EstimatorArguments):
     def intercept_(self) -> np.ndarray:
         """For trees, `base_score`. For gblinear, the margin of a row of zeros."""
         booster = self.get_booster()
-        model = booster.model
+        model = booster._model
         if model.linear is not None:
             return model.intercept + model.linear.bias
-        return np.array(booster.objective.margin_to_score(model.intercept))
+        return np.array(booster._objective.margin_to_score(model.intercept))

@@ -81,12 +81,12 @@ class GPUBoostRegressor(RegressorMixin, XGBModel, defaults={"objective": _DEFAUL
         """
         require_offset(self.get_booster(), base_margin)
         truth, weight = CPU.to_host(as_numbers(y, "y")), host_weights(sample_weight)
-        if len(self.get_booster().objective.levels) < 2:
+        if len(self.get_booster()._objective.levels) < 2:
             predicted = CPU.to_host(self.predict(X, base_margin=base_margin))
             return float(r2_score(truth, predicted, sample_weight=weight))
         booster = self._best_booster()
         data = self._matrix(X, label=truth, weight=weight, base_margin=base_margin)
-        metric = [booster.objective.default_metric]
+        metric = [booster._objective.default_metric]
         (loss,) = booster.score(data, metric).values()
         (least,) = constant_scores(booster, data, metric).values()
         return 1 - loss / least if least else float(not loss)

@@ -140,7 +140,7 @@ class _Tuning(XGBModel):
         self.best_params_ = best.params | {"n_estimators": best.n_rounds}
         self.best_score_ = float(self.cv_results_["mean_test_score"][tuned.best])
         is_classifier = plan.classes is not None
-        objective = tuned.booster.objective
+        objective = tuned.booster._objective
         self.oof_prediction_ = (
             objective.probabilities(tuned.margins) if is_classifier else tuned.predictions
         )
@@ -155,7 +155,7 @@ class _Tuning(XGBModel):
     def _take_over(self, params: dict[str, Any]) -> None:
         """The setting that won must not be fixed for the next search."""
         kept = {"booster", "monotone_constraints", "interaction_constraints"}
-        kept |= set(self._Booster.objective.parameters)
+        kept |= set(self._Booster._objective.parameters)
         super()._take_over({name: params[name] for name in params.keys() & kept})
 
 

@@ -10,19 +10,19 @@ import numpy as np
 
 from gpuboost.backends import CPU
 from gpuboost.backends.cuda import (
+    apply_splits,
     binning,
     choose_features,
-    commit,
     entry_route,
     entry_scan,
     exact_sum,
     formulas,
     histogram,
+    init_root,
     linear,
     ordering,
     paging,
     partial_sums,
-    plant,
     predict,
     quantiles,
     ranking,
@@ -134,20 +134,20 @@ class CudaBackend(Launcher):
     new_page = binning.new_page
     bin_rows = binning.bin_rows
     decode_rows = binning.decode_rows
-    flag_strays = binning.flag_strays
+    flag_unsampled = binning.flag_unsampled
     track_rows = route.track_rows
     add_leaves = route.add_leaves
     select_columns = histogram.select_columns
     build_histograms = histogram.build_histograms
-    settle = commit.settle
+    finalize_leaves = apply_splits.finalize_leaves
     exact_sum = exact_sum.exact_sum
     find_limits = sample_rows.find_limits
     sample_rows = sample_rows.sample_rows
-    open_root = plant.open_root
-    sum_root = plant.sum_root
+    open_root = init_root.open_root
+    sum_root = init_root.sum_root
     start_trees = choose_features.start_trees
-    plant = plant.plant
+    init_root = init_root.init_root
     choose_features = choose_features.choose_features
     route = route.route
     scan = scan.scan
-    commit = commit.commit
+    apply_splits = apply_splits.apply_splits

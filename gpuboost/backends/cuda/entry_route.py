@@ -3,7 +3,7 @@
 from gpuboost.backends.cuda.launcher import THREADS, Launcher, trees_struct
 from gpuboost.backends.cuda.source import Struct
 from gpuboost.backends.entries import Entries
-from gpuboost.backends.state import RECORD_VALUE, Array, Trees
+from gpuboost.backends.state import Array, Trees
 
 
 def entries_struct(entries: Entries) -> Struct:

@@ -22,7 +22,7 @@ class Grouped:
 
 
 def group(gpu: Launcher, trees: Trees, entries: Entries, places: Array, level: Level) -> Grouped:
-    n_entries, n_planes, scratch = len(entries.rows), trees.rules.n_planes, trees.scratch
+    n_entries, n_channels, scratch = len(entries.rows), trees.rules.n_channels, trees.scratch
     n_blocks = max(gpu.blocks_for(n_entries), 1)
     n_chunks, n_segments = n_blocks * THREADS // 32, min(n_entries, level.width * len(entries.rest))
     tops = scratch("tops", (level.width, 2), np.uint64)
@@ -36,22 +36,22 @@ def group(gpu: Launcher, trees: Trees, entries: Entries, places: Array, level: L
         lengths=scratch("list lengths", (4,), np.int32),
         sides=scratch("chunk sides", (n_chunks, 2), np.int32),
         heads=scratch("chunk heads", (n_chunks, 2), np.int32),
-        chunk_sums=scratch("chunk sums", (n_planes, n_chunks, 2), np.int64),
+        chunk_sums=scratch("chunk sums", (n_channels, n_chunks, 2), np.int64),
         runs=scratch("runs", (n_entries, 2), np.int32),
-        before=scratch("before runs", (n_planes, n_entries + 1, 2), np.int64),
+        before=scratch("before runs", (n_channels, n_entries + 1, 2), np.int64),
         firsts=scratch("first runs", (n_segments + 1,), np.int32),
         owners=scratch("segment owners", (n_segments, 2), np.int32),
         scores=scratch("run scores", (n_entries,), np.float64),
         tops=tops,
     )
     structs = trees_struct(trees), entries_struct(entries), runs
-    for kernel, planes in (
+    for kernel, channels in (
         ("count_sides", 1),
         ("part_sides", 1),
-        ("count_runs", n_planes),
-        ("write_runs", n_planes),
+        ("count_runs", n_channels),
+        ("write_runs", n_channels),
     ):
-        grid = n_blocks, planes
+        grid = n_blocks, channels
         gpu.launch(f"entry_scan.{kernel}", grid, THREADS, *structs, level_struct(level))
     return Grouped(structs, level, n_blocks)
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpuboost.backends.cuda.binning import Bins
 from gpuboost.backends.cuda.launcher import THREADS, Launcher, trees_struct
 from gpuboost.backends.cuda.layout import TILE, stride_for
-from gpuboost.backends.cuda.route import Rows
+from gpuboost.backends.cuda.route import RowLists
 from gpuboost.backends.cuda.source import Struct
 from gpuboost.backends.state import Array, Histograms, Page, Trees
 
@@ -18,7 +18,7 @@ _LEAST_SHARE = 1024
 
 
 @dataclass(frozen=True)
-class Columns:
+class ChosenLanes:
     """The narrow lanes that the trees build."""
 
     lanes: Array  # int32 (n_trees or 1, tiles, TILE, LANE's fields)
@@ -27,10 +27,10 @@ class Columns:
 
 def select_columns(
     gpu: Launcher, trees: Trees, bins: Bins, n_chosen: int | None, one_page: bool
-) -> Columns:
+) -> ChosenLanes:
     n_narrow = len(bins.layout.narrow)
     if n_chosen is None or not n_narrow:
-        return Columns(bins.tiles[None], bins.stride)
+        return ChosenLanes(bins.tiles[None], bins.stride)
     stride = stride_for(min(n_chosen, n_narrow))
     # Gathering costs about one level's reads, and may at most double the codes' memory.
     if not (one_page and stride * trees.n_trees <= bins.stride and stride <= 0.8 * bins.stride):
@@ -39,11 +39,11 @@ def select_columns(
     lanes = trees.scratch("lanes", (trees.n_trees, n_tiles, *bins.tiles.shape[1:]), np.int32)
     args = bins.tiles, n_narrow, stride < bins.stride, min(stride, TILE), n_tiles * TILE, lanes
     gpu.launch("histogram.select_lanes", (trees.n_trees,), 32, trees_struct(trees), *args)
-    return Columns(lanes, stride)
+    return ChosenLanes(lanes, stride)
 
 
 def _narrow_codes(
-    gpu: Launcher, trees: Trees, bins: Bins, page: Page, columns: Columns, is_root: bool
+    gpu: Launcher, trees: Trees, bins: Bins, page: Page, columns: ChosenLanes, is_root: bool
 ) -> tuple[Array, int]:
     """Return the codes to read, and the bytes from one tree's to the next's."""
     stride = columns.stride
@@ -62,8 +62,8 @@ def build_histograms(
     trees: Trees,
     bins: Bins,
     page: Page,
-    rows: Rows,
-    columns: Columns,
+    rows: RowLists,
+    columns: ChosenLanes,
     histograms: Histograms,
 ) -> None:
     device = gpu.device
@@ -74,12 +74,15 @@ def build_histograms(
         is_clear = True
     common = trees_struct(trees), bins.codes(page), rows.listing
     n_segments = len(built) * trees.n_trees
-    pass_work = trees.rules.n_planes * (trees.n_trees * page.n_rows + n_segments * _SEGMENT_WORK)
+    pass_work = trees.rules.n_channels * (trees.n_trees * page.n_rows + n_segments * _SEGMENT_WORK)
 
     def launch(kernel: str, lanes: Array, n_counters: int, is_first: bool, *args: object) -> None:
         n_groups = lanes.shape[1]
         # Each block more is one more to add up, but two overlap their waits between segments.
-        each = 1 + (n_groups * n_segments >= device.n_multiprocessors and 8 * n_counters < device.shared_bytes)
+        each = 1 + (
+            n_groups * n_segments >= device.n_multiprocessors
+            and 8 * n_counters < device.shared_bytes
+        )
         n_blocks = min(each * device.n_multiprocessors, -(-n_groups * pass_work // _LEAST_SHARE))
         shape = (n_blocks,), _THREADS_A_MULTIPROCESSOR // each
         most_blocks = device.n_multiprocessors * (1 + (8 * n_counters < device.shared_bytes))
@@ -109,4 +112,6 @@ def build_histograms(
         codes = _narrow_codes(gpu, trees, bins, page, columns, is_root)
         launch(kernel, columns.lanes, _NARROW_COUNTERS, True, *codes, columns.stride)
     if bins.n_wide:
-        launch("histogram.build_wide", bins.windows[None], 2 * bins.window_cells, not columns.stride)
+        launch(
+            "histogram.build_wide", bins.windows[None], 2 * bins.window_cells, not columns.stride
+        )

@@ -110,7 +110,7 @@ class Launcher:
 
 @lru_cache(maxsize=1024)
 def level_struct(level: Level) -> Struct:
-    return Struct("commit", "Level", **vars(level))
+    return Struct("apply_splits", "Level", **vars(level))
 
 
 def trees_struct(trees: Trees) -> Struct:
@@ -119,7 +119,7 @@ def trees_struct(trees: Trees) -> Struct:
         arrays = {k: v for k, v in vars(trees).items() if k not in _HOST_ONLY}
         options = {k: v for k, v in vars(rules).items() if k != "min_child_weight"}
         trees.cache["struct"] = Struct(
-            "commit",
+            "apply_splits",
             "Trees",
             **arrays,
             **options,
@@ -129,7 +129,7 @@ def trees_struct(trees: Trees) -> Struct:
             n_trees=trees.n_trees,
             capacity=trees.capacity,
             n_features=len(trees.categorical),
-            n_planes=rules.n_planes,
+            n_channels=rules.n_channels,
             set_words=trees.sets.shape[2],
         )
     return trees.cache["struct"]

@@ -28,7 +28,7 @@ def _in_groups(lanes: np.ndarray, group: np.ndarray, place: np.ndarray, size: in
     return table
 
 
-class Layout:
+class BinLayout:
     """Host tables of `LANE`.
 
     Features are ordered by kind and by falling number of codes, so that neighbours are alike. The

@@ -12,10 +12,10 @@ _BLOCK_THREADS = 512
 _BLOCKS_A_MULTIPROCESSOR = 3
 _WIDEST_PLAIN = 128  # As in kernels/route.cu.
 _WIDEST_STAGED = 2048
-_MOST_STAGED_NODES = 512  # Rows that reach them have 8-bit ids.
+_MOST_STAGED_NODES = 512  # RowLists that reach them have 8-bit ids.
 
 
-class Rows:
+class RowLists:
     """A page's node ids, and its listing for the level that was last routed."""
 
     def __init__(
@@ -28,7 +28,7 @@ class Rows:
         # A copy beside the list only pays where each tile would fetch the gradients from memory.
         is_cached = trees.gradients.nbytes <= gpu.device.cache_bytes // 2
         self._lists_pairs = (
-            trees.rules.n_planes == 1 and bins.stride + bins.n_wide > TILE and not is_cached
+            trees.rules.n_channels == 1 and bins.stride + bins.n_wide > TILE and not is_cached
         )
         # Up to this size, zeroing all of a level's histograms beats finding the cells that need it.
         self.most_cleared_bytes = gpu.device.cache_bytes // 8
@@ -68,8 +68,8 @@ def _resident_grid(gpu: Launcher, trees: Trees, page: Page, block_rows: int) -> 
 
 def track_rows(
     gpu: Launcher, trees: Trees, bins: Bins, page: Page, max_nodes: int, alone: bool
-) -> Rows:
-    return Rows(gpu, trees, bins, page, max_nodes, alone)
+) -> RowLists:
+    return RowLists(gpu, trees, bins, page, max_nodes, alone)
 
 
 def route(
@@ -77,7 +77,7 @@ def route(
     trees: Trees,
     bins: Bins,
     page: Page,
-    rows: Rows,
+    rows: RowLists,
     parents: Level,
     histograms: Histograms,
 ) -> None:
@@ -97,23 +97,23 @@ def route(
         cleared=built,
         n_cleared=clears * built.size // 2,
         id_bytes=rows.ids.itemsize,
-        skips_zeros=trees.is_sampled and trees.rules.n_planes == 1,
+        skips_zeros=trees.is_sampled and trees.rules.n_channels == 1,
     )
     levels = level_struct(parents), level_struct(level)
     args = trees_struct(trees), bins.codes(page), rows.listing, moves, *levels
-    room = max(parents.width, level.width)
-    if room > _WIDEST_STAGED:
+    widest = max(parents.width, level.width)
+    if widest > _WIDEST_STAGED:
         grid = gpu.blocks_for(page.n_rows, trees.n_trees), trees.n_trees
         gpu.launch("route.route_rows_singly", grid, THREADS, *args)
         return
     kernel, block_rows = "route.route_rows", 4 * _BLOCK_THREADS
     if rows.is_plain(bins):
-        room = _WIDEST_PLAIN
+        widest = _WIDEST_PLAIN
         is_few = rows.ids.size <= 4 * _BLOCK_THREADS * gpu.device.n_multiprocessors
         kernel = "route.route_few_rows" if is_few else "route.route_many_rows"
         block_rows = (2 if is_few else 8) * _BLOCK_THREADS
     grid = _resident_grid(gpu, trees, page, block_rows)
-    shared = 8 + 24 * room + 4 * block_rows
+    shared = 8 + 24 * widest + 4 * block_rows
     gpu.launch(kernel, grid, _BLOCK_THREADS, *args, shared=shared)
 
 
@@ -122,7 +122,7 @@ def add_leaves(
     trees: Trees,
     bins: Bins,
     page: Page,
-    rows: Rows | None,
+    rows: RowLists | None,
     n_nodes: int,
     sources: Array,
     margin: Array,

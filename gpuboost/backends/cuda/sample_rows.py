@@ -3,13 +3,18 @@
 import numpy as np
 
 from gpuboost.backends.cuda.launcher import THREADS, Launcher, trees_struct
-from gpuboost.backends.state import Array, Trees
 from gpuboost.backends.numpy.sample_rows import BUCKETS
+from gpuboost.backends.state import Array, Trees
 from gpuboost.collective import Collective
 
 
 def find_limits(
-    gpu: Launcher, trees: Trees, gradients: Array, sources: Array, wanted: Array, collective: Collective
+    gpu: Launcher,
+    trees: Trees,
+    gradients: Array,
+    sources: Array,
+    wanted: Array,
+    collective: Collective,
 ) -> Array:
     n_rows, n_trees = gradients.shape[1], trees.n_trees
     buckets = trees.scratch("importance", (n_trees, BUCKETS, 2), np.int64)

@@ -21,7 +21,7 @@ class _Group:
     lanes: Array
     first_offer: int
     threads: int
-    room: int  # The categories that shared memory holds.
+    n_staged: int  # The categories that shared memory holds.
 
 
 class _Plan:
@@ -29,13 +29,13 @@ class _Plan:
 
     def __init__(self, gpu: Launcher, trees: Trees, bins: Bins, n_nodes: int) -> None:
         self.n_nodes, self.n_panels = n_nodes, len(bins.layout.panels)
-        lanes, n_tasks, n_planes = (
+        lanes, n_tasks, n_channels = (
             bins.layout.categories.copy(),
             n_nodes * trees.n_trees,
-            trees.rules.n_planes,
+            trees.rules.n_channels,
         )
         self.has_wide_panels = bins.layout.panels["n_codes"].max(initial=0) > NARROW_CODES
-        self.is_plain = trees.rules.is_plain and n_planes == 1
+        self.is_plain = trees.rules.is_plain and n_channels == 1
         self.has_plain_rule = self.is_plain and trees.rules.discounts_noise
         self.groups: list[_Group] = []
         self.n_offers, self.n_spilt, n_words = self.n_panels, 0, 0
@@ -48,17 +48,17 @@ class _Plan:
             for own in filter(len, (lanes[is_few], lanes[~is_few])):
                 most = int(own["n_codes"].max())
                 threads = min(-(-(most - 1) // 32) * 32, 1024 if self.has_plain_rule else 512)
-                room = min(most, _MOST_STAGED_CATEGORIES)
-                self.groups.append(_Group(upload_lanes(gpu, own), self.n_offers, threads, room))
+                n_staged = min(most, _MOST_STAGED_CATEGORIES)
+                self.groups.append(_Group(upload_lanes(gpu, own), self.n_offers, threads, n_staged))
                 self.n_offers += len(own)
         empty = gpu.xp.empty
         self.carries = empty(
-            (n_tasks * self.n_panels * (not self.is_plain), n_planes, PANEL, 2), np.int64
+            (n_tasks * self.n_panels * (not self.is_plain), n_channels, PANEL, 2), np.int64
         )
         self.spill = empty(n_tasks * self.n_spilt), empty(n_tasks * self.n_spilt, np.uint16)
         self.fields = {
             "offers": empty((n_tasks, self.n_offers, 8), np.int32),
-            "left_sums": empty((n_tasks, self.n_offers, n_planes, 2), np.int64),
+            "left_sums": empty((n_tasks, self.n_offers, n_channels, 2), np.int64),
             "sets": empty((n_tasks, n_words), np.uint32),
             "arrivals": gpu.xp.zeros(n_tasks, np.int32),
             "n_cells": bins.n_sums,
@@ -97,11 +97,11 @@ def scan(
             n_lanes=len(group.lanes),
             first_offer=group.first_offer,
             n_spilt=plan.n_spilt,
-            room=group.room,
+            n_staged=group.n_staged,
         )
         kernel = "scan_plain_categories" if plan.has_plain_rule else "scan_categories"
         grid = n_nodes * len(group.lanes), n_trees
-        shared = 16 * rules.n_planes + (2 if rules.discounts_noise else 10) * group.room
+        shared = 16 * rules.n_channels + (2 if rules.discounts_noise else 10) * group.n_staged
         # Large blocks finish soonest while each has a multiprocessor to itself.
         threads = min(
             group.threads,

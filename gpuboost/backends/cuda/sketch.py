@@ -57,13 +57,13 @@ def write_cuts(
     values: Array,
     places: Array,
     bins: Array,
-    floors: Array,
+    lower_bounds: Array,
     firsts: Array,
 ) -> None:
-    args = entries.floors, values, places, bins, len(bins), floors, firsts
+    args = entries.lower_bounds, values, places, bins, len(bins), lower_bounds, firsts
     gpu.launch("sketch.write_cuts", (gpu.blocks_for(len(bins)),), THREADS, *args)
 
 
 def note_thresholds(gpu: Launcher, trees: Trees, bins: Bins, level: Level) -> None:
-    args = trees_struct(trees), level_struct(level), bins.offsets, bins.floors
+    args = trees_struct(trees), level_struct(level), bins.offsets, bins.lower_bounds
     gpu.launch("sketch.note_thresholds", (gpu.blocks_for(level.width),), THREADS, *args)

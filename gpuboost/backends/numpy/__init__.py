@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.numpy import (
+    apply_splits,
     binning,
     choose_features,
-    commit,
     entry_route,
     entry_scan,
     exact_sum,
     formulas,
     histogram,
+    init_root,
     linear,
     ordering,
     partial_sums,
-    plant,
     predict,
     quantiles,
     ranking,
@@ -27,11 +27,11 @@ from gpuboost.backends.numpy import (
     sample_rows,
     scan,
     sketch,
-    threads,
 )
 from gpuboost.backends.protocol import Explainer, Footprint
 from gpuboost.backends.shap_forest import ShapForest
 from gpuboost.backends.state import Array, Page
+from gpuboost.util.threads import thread_limit
 
 
 class NumpyBackend:
@@ -43,7 +43,7 @@ class NumpyBackend:
     is_gpu = False
     queues_work = False
     keeps_codes = True
-    footprint = Footprint(is_host=True, row_in_tree=8, row_in_plane=16)
+    footprint = Footprint(is_host=True, row_in_tree=8, row_in_channel=16)
     xp: Any = np
     histogram_dtype: Any = np.float64
     histogram_budget = 256 << 20
@@ -131,28 +131,28 @@ class NumpyBackend:
     sum_categories = entry_scan.sum_categories
     scan_entries = entry_scan.scan
     code_bytes = staticmethod(binning.code_bytes)
-    activate = staticmethod(threads.thread_limit)
+    activate = staticmethod(thread_limit)
     map_rows = staticmethod(formulas.map_rows)
     map_gradients = staticmethod(formulas.map_gradients)
     make_bins = staticmethod(binning.make_bins)
     new_page = staticmethod(binning.new_page)
     bin_rows = staticmethod(binning.bin_rows)
     decode_rows = staticmethod(binning.decode_rows)
-    flag_strays = staticmethod(binning.flag_strays)
+    flag_unsampled = staticmethod(binning.flag_unsampled)
     track_rows = staticmethod(route.track_rows)
     add_leaves = staticmethod(route.add_leaves)
     select_columns = staticmethod(histogram.select_columns)
     build_histograms = staticmethod(histogram.build_histograms)
-    settle = staticmethod(commit.settle)
+    finalize_leaves = staticmethod(apply_splits.finalize_leaves)
     make_predictor = staticmethod(predict.Predictor)
     exact_sum = staticmethod(exact_sum.exact_sum)
     find_limits = staticmethod(sample_rows.find_limits)
     sample_rows = staticmethod(sample_rows.sample_rows)
-    open_root = staticmethod(plant.open_root)
-    sum_root = staticmethod(plant.sum_root)
+    open_root = staticmethod(init_root.open_root)
+    sum_root = staticmethod(init_root.sum_root)
     start_trees = staticmethod(choose_features.start_trees)
-    plant = staticmethod(plant.plant)
+    init_root = staticmethod(init_root.init_root)
     choose_features = staticmethod(choose_features.choose_features)
     route = staticmethod(route.route)
     scan = staticmethod(scan.scan)
-    commit = staticmethod(commit.commit)
+    apply_splits = staticmethod(apply_splits.apply_splits)

@@ -5,9 +5,9 @@ A page is one array of codes, (n_features, n_rows), in the narrowest type that h
 
 import numpy as np
 
-from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.packing import as_thresholds
 from gpuboost.backends.state import Cuts, Page
+from gpuboost.util.threads import chunk_slices, for_each
 
 _BLOCK_ROWS, _BLOCK_CELLS = 1 << 12, 1 << 15
 
@@ -26,15 +26,15 @@ def new_page(bins: Cuts, first_row: int, n_rows: int, lean: bool = False) -> Pag
 
 
 def _bin_group(bins: Cuts, features: np.ndarray, values: np.ndarray, codes: np.ndarray) -> None:
-    """Count the floors that each value reaches, for features whose counts have as many bits.
+    """Count the lower_bounds that each value reaches, for features whose counts have as many bits.
 
-    One bisection step for a whole block at a time mispredicts no branch. NaN reaches no floor.
+    One bisection step for a whole block at a time mispredicts no branch. NaN reaches no bound.
     """
     last_codes = bins.n_codes[features, None] - 1
     n_steps = int(last_codes.max()).bit_length()
     places = np.arange(1, (1 << n_steps) + 1)
-    floors = bins.floors.take(bins.offsets[features, None] + places, mode="clip")
-    table = as_thresholds(np.where(places <= last_codes, floors, np.nan), values.dtype)
+    lower_bounds = bins.lower_bounds.take(bins.offsets[features, None] + places, mode="clip")
+    table = as_thresholds(np.where(places <= last_codes, lower_bounds, np.nan), values.dtype)
     steps = [table[:, (1 << bit) - 1 :: 2 << bit].copy() for bit in reversed(range(n_steps))]
 
     def bin_block(task: tuple[slice, slice]) -> None:
@@ -51,12 +51,14 @@ def _bin_group(bins: Cuts, features: np.ndarray, values: np.ndarray, codes: np.n
         codes[features[part], rows] = found
 
     height = min(len(values), _BLOCK_ROWS)
-    parts = spans(len(features), _BLOCK_CELLS // max(height, 1))
-    for_each(bin_block, [(rows, part) for rows in spans(len(values), height) for part in parts])
+    parts = chunk_slices(len(features), _BLOCK_CELLS // max(height, 1))
+    for_each(
+        bin_block, [(rows, part) for rows in chunk_slices(len(values), height) for part in parts]
+    )
 
 
 def bin_rows(
-    bins: Cuts, values: np.ndarray, page: Page, at: int, floors_moved: bool = False
+    bins: Cuts, values: np.ndarray, page: Page, at: int, lower_bounds_moved: bool = False
 ) -> None:
     codes, bits = page.arrays[0][:, at : at + len(values)], np.frexp(bins.n_codes - 1)[1]
     for count in np.unique(bits):
@@ -64,11 +66,11 @@ def bin_rows(
 
 
 def decode_rows(bins: Cuts, page: Page, start: int, stop: int) -> np.ndarray:
-    floors = bins.floors.astype(np.float32) if bins.fits_float32 else bins.floors
-    return floors.take(np.add(page.arrays[0][:, start:stop].T, bins.offsets[:-1], order="C"))
+    lower_bounds = bins.lower_bounds.astype(np.float32) if bins.fits_float32 else bins.lower_bounds
+    return lower_bounds.take(np.add(page.arrays[0][:, start:stop].T, bins.offsets[:-1], order="C"))
 
 
-def flag_strays(values: np.ndarray, known: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def flag_unsampled(values: np.ndarray, known: np.ndarray, counts: np.ndarray) -> np.ndarray:
     flags = np.zeros(len(counts), np.uint8)
 
     def check(feature: int) -> None:

@@ -4,7 +4,7 @@ There are three rules. By default a split's gain counts less what noise alone wo
 docs/algorithm.md explains. `max_cat_to_onehot` or `max_cat_threshold` selects XGBoost's rule. A
 feature with a monotone constraint is cut in its own order.
 
-Sums are complex g + hi in real units, (n_planes, nodes, features, codes). A rule returns each
+Sums are complex g + hi in real units, (n_channels, nodes, features, codes). A rule returns each
 node's score for each feature, and which codes that split sends right.
 """
 
@@ -13,7 +13,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from gpuboost.backends.gain import leaf_weight, split_scores, sum_planes
+from gpuboost.backends.gain import leaf_weight, split_scores, sum_channels
 from gpuboost.backends.state import Cuts, Rules
 
 _SIGNAL_UNIT = 2.0**12  # A cell's gain is summed in whole parts of the noise, so in any order.
@@ -25,7 +25,7 @@ Found = tuple[np.ndarray, np.ndarray]  # float64 (nodes, features); bool (nodes,
 
 @dataclass(frozen=True)
 class Nodes:
-    """What the rules need to know of some nodes, each (n_planes or leaf_size, nodes, 1, 1)."""
+    """What the rules need to know of some nodes, each (n_channels or leaf_size, nodes, 1, 1)."""
 
     rules: Rules
     total: np.ndarray
@@ -103,7 +103,7 @@ def split_as_xgboost(nodes: Nodes, cells: np.ndarray) -> Found:
         return np.full(right.shape[:2], -np.inf), right
     sums = categories[: rules.leaf_size]
     keys = leaf_weight(np, rules, sums.real, sums.imag)
-    keys = keys[0] if rules.leaf_size == 1 else sum_planes(keys * nodes.weights)
+    keys = keys[0] if rules.leaf_size == 1 else sum_channels(keys * nodes.weights)
     order = np.argsort(keys, axis=-1, kind="stable")
     ordered = np.take_along_axis(categories, order[None], -1)
     # The lightest categories go right; then the heaviest go left, where unknown ones always go.
@@ -122,7 +122,7 @@ def _noise(nodes: Nodes) -> np.ndarray:
     total, squares = nodes.total[:outputs, ..., 0], nodes.squares[:outputs, ..., 0]
     rows, mass = np.maximum(squares.imag, 2), np.where(total.imag > 0, total.imag, np.inf)
     spread = np.maximum(rows * squares.real - total.real * total.real, 0)
-    return sum_planes(spread / ((rows - 1) * mass))
+    return sum_channels(spread / ((rows - 1) * mass))
 
 
 def _ranks(steps: np.ndarray, per_typical: np.ndarray) -> np.ndarray:
@@ -152,7 +152,7 @@ def split_less_noise(nodes: Nodes, cells: np.ndarray) -> Found:
     total, own = nodes.total[: rules.leaf_size], cells[: rules.leaf_size]
     excess = own.real - total.real / np.where(total.imag > 0, total.imag, np.inf) * own.imag
     hessians = np.where(own.imag > 0, own.imag, np.inf)
-    gains = sum_planes(excess * excess / hessians)
+    gains = sum_channels(excess * excess / hessians)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         parts = np.where(gains > 0, np.minimum(gains * (1 / noise[..., None]), _LARGEST_SIGNAL), 0)
         spread = np.rint(parts * _SIGNAL_UNIT).sum(axis=-1) / _SIGNAL_UNIT
@@ -165,11 +165,11 @@ def split_less_noise(nodes: Nodes, cells: np.ndarray) -> Found:
         lead = np.where(
             alone_score[..., None] > -np.inf, np.take_along_axis(excess, alone[None], -1), 1
         )
-    steps = sum_planes(excess / (hessians + rules.reg_lambda) * lead)
+    steps = sum_channels(excess / (hessians + rules.reg_lambda) * lead)
     is_ranked = cells.shape[-1] > 2 * _OCTAVES
     if is_ranked:
-        typical = (spread * noise)[..., None] * sum_planes(lead * lead) * rules.leaf_size
-        steps = _ranks(steps, sum_planes(total.imag) / np.maximum(typical, 2.0**-500))
+        typical = (spread * noise)[..., None] * sum_channels(lead * lead) * rules.leaf_size
+        steps = _ranks(steps, sum_channels(total.imag) / np.maximum(typical, 2.0**-500))
     order = np.argsort(steps, axis=-1, kind="stable")
     apart = np.take_along_axis(cells, order[None], -1).cumsum(axis=-1)
     if is_ranked:  # A split inside a rank is made empty, which rules it out.

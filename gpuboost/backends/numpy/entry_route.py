@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.backends.entries import Entries
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.state import FEATURE, LEFT, MISSING_LEFT, RECORD_VALUE, Trees
+from gpuboost.backends.state import FEATURE, LEFT, MISSING_LEFT, Trees
 
 
 def _children(trees: Trees, feature: int, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -29,13 +29,13 @@ def route(cpu: Backend, trees: Trees, entries: Entries, places: np.ndarray) -> N
     without_entry, moves = np.arange(len(nodes)), []
     for feature in np.unique(splits_on[is_split]).tolist():
         own = np.flatnonzero(splits_on == feature)
-        rest = np.full(len(own), entries.floors[entries.rest[feature]])
+        rest = np.full(len(own), entries.lower_bounds[entries.rest[feature]])
         without_entry[own] = _children(trees, feature, own, rest)
         span = slice(*entries.cells.searchsorted(entries.offsets[feature : feature + 2]))
         moving = np.flatnonzero(of_rows.take(entries.rows[span]) == feature)
         rows, cells = entries.rows[span].take(moving), entries.cells[span].take(moving)
         moves.append(
-            (rows, _children(trees, feature, places.take(rows), entries.floors.take(cells)))
+            (rows, _children(trees, feature, places.take(rows), entries.lower_bounds.take(cells)))
         )
     places[:] = without_entry.take(places)
     for rows, children in moves:

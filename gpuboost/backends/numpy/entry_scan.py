@@ -1,7 +1,7 @@
 """Finds each node's best threshold in sorted entries. Twin: kernels/entry_scan.cu.
 
 A segment is one feature in one node, and a group is a segment's rows of one cell. Sums are complex
-g + hi in real units, with planes on the first axis; they are whole multiples of a unit, so exact.
+g + hi in real units, with channels on the first axis; they are whole multiples of a unit, so exact.
 """
 
 from dataclasses import dataclass
@@ -10,12 +10,21 @@ from itertools import pairwise
 import numpy as np
 
 from gpuboost.backends.entries import Entries, Proposal
-from gpuboost.backends.gain import least_hessian, split_scores, sum_planes
+from gpuboost.backends.gain import least_hessian, split_scores, sum_channels
 from gpuboost.backends.numpy.histogram import add_squares
-from gpuboost.backends.numpy.threads import for_each
 from gpuboost.backends.protocol import Backend
-from gpuboost.backends.state import FEATURE, NONE_MISSING, ROLE, UNUSED, Cuts, Histograms, Level, Trees
+from gpuboost.backends.state import (
+    FEATURE,
+    NONE_MISSING,
+    ROLE,
+    UNUSED,
+    Cuts,
+    Histograms,
+    Level,
+    Trees,
+)
 from gpuboost.backends.thresholds import midpoints
+from gpuboost.util.threads import for_each
 
 _BLOCK_ENTRIES = 1 << 16  # Features with fewer entries are searched together.
 _LONG_GROUP = 6  # From this mean size on, it pays to sum each group before the running sum.
@@ -38,7 +47,7 @@ class Grouped:
     def __init__(self, trees: Trees, entries: Entries, places: np.ndarray, level: Level) -> None:
         self.trees, self.entries, self.level = trees, entries, level
         nodes, rules = slice(level.first, level.stop), trees.rules
-        sums = trees.sums[0, nodes] * trees.units[0]
+        sums = trees.sums[0, nodes] * trees.fixed_point_scale[0]
         self.totals = np.ascontiguousarray(sums.view(np.complex128)[..., 0].T)
         self.pairs = trees.fixed_point[0]
         # A little under twice, since the children's hessians are summed with their own rounding.
@@ -91,8 +100,8 @@ class Grouped:
             rest_cells = self.entries.rest.take(feature)
             pairs, cells, borders = _with_rest(pairs, cells, borders, rest, rest_cells)
         # A segment adds up to its node's total, so taking that away restarts the running sum.
-        for plane, total in zip(pairs, totals, strict=True):
-            plane[borders[1:-1]] -= total[:-1]
+        for channel, total in zip(pairs, totals, strict=True):
+            channel[borders[1:-1]] -= total[:-1]
         running = np.cumsum(pairs, axis=1, out=pairs)
         if has_repeats:
             is_head = _changes(cells)
@@ -130,8 +139,8 @@ def _with_rest(
     all_cells = np.empty(len(is_old), cells.dtype)
     all_cells[old], all_cells[new] = cells, rest_cells.take(which)
     all_pairs = np.empty((len(pairs), len(is_old)), pairs.dtype)
-    for plane, own, others in zip(all_pairs, pairs, rest, strict=True):
-        plane[old], plane[new] = own, others.take(which)
+    for channel, own, others in zip(all_pairs, pairs, rest, strict=True):
+        channel[old], channel[new] = own, others.take(which)
     return all_pairs, all_cells, borders + shifts
 
 
@@ -152,7 +161,7 @@ def sum_categories(cpu: Backend, grouped: Grouped, bins: Cuts, histograms: Histo
         sizes, heads = np.diff(segments.borders), segments.borders[:-1]
         sums = np.diff(segments.running, axis=1, prepend=0)
         sums[:, heads] = segments.running[:, heads]
-        codes = np.nan_to_num(grouped.entries.floors.take(segments.cells) + 1).astype(np.intp)
+        codes = np.nan_to_num(grouped.entries.lower_bounds.take(segments.cells) + 1).astype(np.intp)
         cells = bins.offsets.take(segments.feature).repeat(sizes) + codes
         slots = (segments.slot.astype(np.intp) - histograms.first).repeat(sizes)
         here = (slots >= 0) & (slots < len(built))
@@ -170,7 +179,7 @@ def _proposed(
 ) -> np.ndarray:
     """Return the groups after which a local proposal has a candidate, from running hessians."""
     sizes, heads = np.diff(segments.borders), segments.borders[:-1]
-    mass, lasts = sum_planes(present), segments.borders[1:] - 1
+    mass, lasts = sum_channels(present), segments.borders[1:] - 1
     with np.errstate(divide="ignore", invalid="ignore"):
         lines = np.floor(mass / (mass.take(lasts) * proposal.eps).repeat(sizes))
     before = np.append(0, lines[:-1])
@@ -214,8 +223,8 @@ def _thresholds(
 ) -> np.ndarray:
     """Return the thresholds between cells; NaN if every present value goes left."""
     if entries.are_bins:
-        return entries.floors[np.where(left, high, low + 1)]
-    below, above = entries.floors[low], entries.floors[high]
+        return entries.lower_bounds[np.where(left, high, low + 1)]
+    below, above = entries.lower_bounds[low], entries.lower_bounds[high]
     return np.where(np.isnan(below), -np.inf, midpoints(below, above))
 
 
@@ -255,7 +264,9 @@ def _best_splits(
     segment, after, left = segment[won], after[won], left[won]
     feature, is_last = segments.feature[segment], after + 1 == segments.borders[segment + 1]
     low, high = segments.cells[after], segments.cells[after + ~is_last]
-    high = np.where(is_last, grouped.entries.offsets[feature + 1], high)  # Whose floor is NaN.
+    high = np.where(
+        is_last, grouped.entries.offsets[feature + 1], high
+    )  # Whose lower bound is NaN.
     sums = np.where(left, running[:, after], present[:, after]).T
     missing_left = np.where(has_missing[segment], left, NONE_MISSING)
     return segments.slot[segment], score[won], feature, missing_left, low, high, sums
@@ -289,4 +300,4 @@ def scan(
     trees.gain[0, node] = score[won]
     trees.threshold[0, node] = _thresholds(grouped.entries, low[won], high[won], left[won] == 1)
     pairs = np.stack([sums[won].real, sums[won].imag], axis=2)
-    trees.left_sums[0, node] = pairs / trees.units[0]
+    trees.left_sums[0, node] = pairs / trees.fixed_point_scale[0]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuboost.backends.numpy.threads import spans
+from gpuboost.util.threads import chunk_slices
 
 if TYPE_CHECKING:
     from gpuboost.collective import Collective
@@ -24,7 +24,7 @@ def exact_sum(values: np.ndarray, collective: Collective) -> np.ndarray:
     limbs = np.zeros((len(values), 2), np.int64)
     with np.errstate(invalid="ignore", over="ignore"):
         # A block's limbs add up to less than 2^53, so its float sums are exact.
-        for block in spans(values.shape[1], max((1 << 16) // max(len(values), 1), 256)):
+        for block in chunk_slices(values.shape[1], max((1 << 16) // max(len(values), 1), 256)):
             scaled = values[:, block] * scales
             high = np.rint(scaled)
             low = np.rint((scaled - high) * 2.0**_LIMB_BITS)

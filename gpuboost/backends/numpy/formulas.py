@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.gain import sum_planes
-from gpuboost.backends.numpy.threads import for_each, spans
+from gpuboost.backends.gain import sum_channels
+from gpuboost.util.threads import chunk_slices, for_each
 
 _BLOCK_CELLS = 1 << 15
 
@@ -38,7 +38,7 @@ class RowMath:
 
     @staticmethod
     def sum_outputs(values: np.ndarray) -> np.ndarray:
-        return sum_planes(values.astype(np.float64, copy=False))[None]
+        return sum_channels(values.astype(np.float64, copy=False))[None]
 
     @staticmethod
     def max_outputs(values: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ def _blocks(args: tuple[Any, ...]) -> list[slice]:
     shapes = [arg.shape for arg in args if _is_array(arg)]
     n_rows = max((shape[-1] for shape in shapes if shape[-1] != 1), default=1)
     n_outputs = max(shape[0] if len(shape) == 2 else 1 for shape in shapes)
-    return spans(n_rows, max(_BLOCK_CELLS // n_outputs, 1024)) or [slice(0, 0)]
+    return chunk_slices(n_rows, max(_BLOCK_CELLS // n_outputs, 1024)) or [slice(0, 0)]
 
 
 def map_rows(formula: Callable[..., Any], *args: Any) -> np.ndarray:

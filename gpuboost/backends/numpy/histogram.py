@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.state import BUILT, ROLE, Cuts, Histograms, Page, Trees
+from gpuboost.util.threads import chunk_slices, for_each
 
 _BLOCK_CELLS = 1 << 16
 _LONGEST_STRETCH = 1 << 19
@@ -38,7 +38,7 @@ class _Listing:
 
     rows: np.ndarray | None  # None if they are all of them.
     slots: np.ndarray  # int32
-    pairs: np.ndarray  # complex (n_planes, rows)
+    pairs: np.ndarray  # complex (n_channels, rows)
 
 
 def _list_rows(slots: np.ndarray, at: np.ndarray, fixed: np.ndarray, is_sampled: bool) -> _Listing:
@@ -52,7 +52,7 @@ def _list_rows(slots: np.ndarray, at: np.ndarray, fixed: np.ndarray, is_sampled:
         found = np.flatnonzero(wanted)
         parts[block.start] = found + block.start, own.take(found), fixed[:, block].take(found, 1)
 
-    for_each(list_block, spans(len(at), _BLOCK_CELLS))
+    for_each(list_block, chunk_slices(len(at), _BLOCK_CELLS))
     columns = zip(*(parts[start] for start in sorted(parts)), strict=True)
     return _Listing(*(np.concatenate(column, axis=-1) for column in columns))
 
@@ -78,12 +78,14 @@ def build_histograms(
                 add_squares(trees, tree, built[:, tree], listing.slots, listing.pairs)
 
 
-def add_squares(trees: Trees, tree: int, built: np.ndarray, slots: np.ndarray, pairs: np.ndarray) -> None:
-    """Add (g², 1) of each row that counts to the last cell of complex (slots, planes, cells)."""
-    for plane, own in enumerate(pairs[: trees.rules.leaf_size]):
-        unit = trees.square_units[tree, plane]
+def add_squares(
+    trees: Trees, tree: int, built: np.ndarray, slots: np.ndarray, pairs: np.ndarray
+) -> None:
+    """Add (g², 1) of each row that counts to the last cell of complex (slots, channels, cells)."""
+    for channel, own in enumerate(pairs[: trees.rules.leaf_size]):
+        unit = trees.square_scale[tree, channel]
         squares = np.bincount(slots, np.ceil(own.real * own.real / unit), len(built)) * unit
-        built[:, plane, -1] += squares + 1j * np.bincount(slots, own != 0, len(built))
+        built[:, channel, -1] += squares + 1j * np.bincount(slots, own != 0, len(built))
 
 
 def _add_few_rows(
@@ -95,9 +97,9 @@ def _add_few_rows(
     listing: _Listing,
 ) -> None:
     """Calls cost more than cells here, so each takes several features."""
-    cells, n_planes = built.reshape(-1), built.shape[2]
-    starts = (listing.slots.astype(np.intp) * built.shape[1] + tree) * (n_planes * bins.n_sums)
-    groups = spans(len(features), _BLOCK_CELLS // len(starts))
+    cells, n_channels = built.reshape(-1), built.shape[2]
+    starts = (listing.slots.astype(np.intp) * built.shape[1] + tree) * (n_channels * bins.n_sums)
+    groups = chunk_slices(len(features), _BLOCK_CELLS // len(starts))
     repeated = np.tile(listing.pairs, groups[0].stop)
     for group in groups:
         chosen = features[group, None]
@@ -106,8 +108,8 @@ def _add_few_rows(
             index += codes[features[group]]
         else:
             index += codes.take(chosen * codes.shape[1] + listing.rows)
-        for plane, values in enumerate(repeated):
-            np.add.at(cells[plane * bins.n_sums :], index.reshape(-1), values[: index.size])
+        for channel, values in enumerate(repeated):
+            np.add.at(cells[channel * bins.n_sums :], index.reshape(-1), values[: index.size])
 
 
 def _add_many_rows(
@@ -130,14 +132,14 @@ def _add_many_rows(
         column = codes[feature]
         own = column[block] if listing.rows is None else column.take(listing.rows[block])
         index = templates[0].indices + own
-        for plane, template in enumerate(templates):
+        for channel, template in enumerate(templates):
             row = copy.copy(template)  # The constructor's checks are slow, and hold the GIL.
             row.indices = index
-            built[:, tree, plane, start:stop] += row.toarray().reshape(n_slots, -1)[
+            built[:, tree, channel, start:stop] += row.toarray().reshape(n_slots, -1)[
                 :, : stop - start
             ]
 
-    for block in spans(len(listing.slots), _LONGEST_STRETCH):
+    for block in chunk_slices(len(listing.slots), _LONGEST_STRETCH):
         for width in np.unique(widths).tolist():
             starts = listing.slots[block] * width
             ends, shape = np.array([0, len(starts)], np.int32), (1, n_slots * width)

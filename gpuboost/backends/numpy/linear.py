@@ -7,10 +7,10 @@ import numpy as np
 
 from gpuboost.backends.columns import Descent, Sweep
 from gpuboost.backends.entries import ranges
-from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Scratch
 from gpuboost.collective import Collective
+from gpuboost.util.threads import chunk_slices, for_each
 
 _BLOCK_CELLS = 1 << 16
 _FEW_WEIGHTS = 4  # So many are quicker one at a time than as a wave.
@@ -170,7 +170,7 @@ def add_dense(cpu: Backend, weights: np.ndarray, values: np.ndarray, margin: np.
             total = terms.cumsum()[-1] if terms.shape[1] == 1 else np.add.reduce(terms, axis=0)
             out[rows] += total + own[-1]
 
-    for_each(add, spans(len(values), max(_BLOCK_CELLS // values.shape[1], 16)))
+    for_each(add, chunk_slices(len(values), max(_BLOCK_CELLS // values.shape[1], 16)))
 
 
 def add_sparse(
@@ -192,4 +192,4 @@ def add_sparse(
             out[rows] += np.bincount(owners, terms, len(sizes)) + own[-1]
 
     n_rows = len(indptr) - 1
-    for_each(add, spans(n_rows, _BLOCK_CELLS * n_rows // max(len(data), 1)))
+    for_each(add, chunk_slices(n_rows, _BLOCK_CELLS * n_rows // max(len(data), 1)))

@@ -55,8 +55,8 @@ def curve_steps(
         starts = queries.offsets[:-1]
         through -= (through[:, starts] - masses[:, starts]).take(queries.query, axis=1)
     lasts = np.flatnonzero(is_last)
-    for plane in range(2):
-        steps[plane, lasts[1:]] = through[plane].take(lasts[:-1])
+    for channel in range(2):
+        steps[channel, lasts[1:]] = through[channel].take(lasts[:-1])
     if queries is not None:
         steps[:2, lasts[lasts.searchsorted(starts)]] = 0
     through *= is_last

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.packing import PackedForest, as_thresholds
+from gpuboost.util.threads import chunk_slices, for_each
 
 _BLOCK_CELLS = 1 << 15  # Rows times trees that step together.
 _BLOCK_ROWS = 1 << 10
@@ -69,13 +69,13 @@ class Predictor:
         def add_block(rows: slice) -> None:
             block = values[rows]
             for output, trees in self.trees_by_output:
-                for group in spans(len(trees), _BLOCK_CELLS // len(block)):
+                for group in chunk_slices(len(trees), _BLOCK_CELLS // len(block)):
                     chosen = trees[group]
                     leaves = self._walk(block, forest.roots[chosen], forest.depths[chosen].max())
                     for offset, leaf_values in enumerate(self.values):
                         _add_in_order(leaf_values.take(leaves), margin[output + offset, rows])
 
-        for_each(add_block, spans(len(values), _BLOCK_ROWS))
+        for_each(add_block, chunk_slices(len(values), _BLOCK_ROWS))
 
     def _add_one_row(self, values: np.ndarray, margin: np.ndarray) -> None:
         """All outputs' trees step together, since calls cost more than cells here."""
@@ -92,7 +92,7 @@ class Predictor:
         def fill(rows: slice) -> None:
             out[rows] = self._walk(values[rows], roots, self.depth).T - roots
 
-        for_each(fill, spans(len(values), _BLOCK_CELLS // max(len(roots), 1)))
+        for_each(fill, chunk_slices(len(values), _BLOCK_CELLS // max(len(roots), 1)))
         return out
 
 

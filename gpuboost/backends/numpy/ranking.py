@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuboost.backends.hashing import mix, uniform
-from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.queries import LARGEST_COST, RECIPROCAL_UNIT, Pairing, Queries, Swap
+from gpuboost.util.threads import chunk_slices
 
 _BLOCK_PAIRS = 1 << 15  # Their arrays stay in the CPU's cache.
 
@@ -15,7 +15,7 @@ Pairs = Iterator[tuple[np.ndarray, np.ndarray]]  # Blocks of upper and lower pla
 
 
 def _pairs_with_top(queries: Queries, n_top: int, gain: np.ndarray) -> Pairs:
-    for block in spans(len(gain), _BLOCK_PAIRS // min(n_top, max(queries.longest, 1))):
+    for block in chunk_slices(len(gain), _BLOCK_PAIRS // min(n_top, max(queries.longest, 1))):
         places, rank = np.arange(block.start, block.stop), queries.rank[block]
         counts = np.minimum(rank, n_top)
         upper = (places - rank - (counts.cumsum() - counts)).repeat(counts)
@@ -34,7 +34,7 @@ def _pairs_at_random(
     n_equal = pairing.equals[1] - pairing.equals[0]
     n_others = np.diff(queries.offsets).take(queries.query) - n_equal
     drawing, draws = np.flatnonzero(n_others), np.arange(pairing.n_partners, dtype=np.uint64)
-    for block in spans(len(drawing), _BLOCK_PAIRS // pairing.n_partners):
+    for block in chunk_slices(len(drawing), _BLOCK_PAIRS // pairing.n_partners):
         own = drawing[block, None]
         row_keys = mix(key, (pairing.first_row + pairing.by_gain[own]).astype(np.uint64))
         drawn = own - queries.rank[own] + (uniform(row_keys, draws) * n_others[own]).astype(int)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.state import (
     BIN,
     FEATURE,
@@ -14,6 +13,7 @@ from gpuboost.backends.state import (
     Page,
     Trees,
 )
+from gpuboost.util.threads import chunk_slices, for_each
 
 _BLOCK_CELLS = 1 << 16
 
@@ -62,7 +62,7 @@ class _Stepper:
 
 
 def _row_blocks(trees: Trees, page: Page) -> list[slice]:
-    return spans(page.n_rows, max(_BLOCK_CELLS // trees.n_trees, 256))
+    return chunk_slices(page.n_rows, max(_BLOCK_CELLS // trees.n_trees, 256))
 
 
 def route(

@@ -2,22 +2,26 @@
 
 import numpy as np
 
-from gpuboost.backends.gain import sum_planes
+from gpuboost.backends.gain import sum_channels
 from gpuboost.backends.hashing import Stream, derive, uniform
-from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.state import Trees
 from gpuboost.collective import Collective
+from gpuboost.util.threads import chunk_slices, for_each
 
 BUCKETS = 2048  # By the exponent and first 3 bits of a row's importance as a float32.
 
 
 def _importance(pairs: np.ndarray) -> np.ndarray:
     g, h = np.moveaxis(pairs.astype(np.float64), -1, 0)
-    return np.sqrt(sum_planes(g * g + 0.1 * h * h))
+    return np.sqrt(sum_channels(g * g + 0.1 * h * h))
 
 
 def find_limits(
-    trees: Trees, gradients: np.ndarray, sources: np.ndarray, wanted: np.ndarray, collective: Collective
+    trees: Trees,
+    gradients: np.ndarray,
+    sources: np.ndarray,
+    wanted: np.ndarray,
+    collective: Collective,
 ) -> np.ndarray:
     """Whichever rows are taken as certain, the rest give an upper bound on the limit.
 
@@ -25,7 +29,7 @@ def find_limits(
     """
     buckets = np.zeros((trees.n_trees, BUCKETS, 2), np.int64)
     for own, output in zip(buckets, sources[:, 0], strict=True):
-        for rows in spans(gradients.shape[1], 1 << 16):
+        for rows in chunk_slices(gradients.shape[1], 1 << 16):
             with np.errstate(over="ignore", invalid="ignore"):
                 sizes = _importance(gradients[output : output + trees.rules.leaf_size, rows])
                 bits = sizes.astype(np.float32).view(np.int32) & 0x7FFFFFFF
@@ -38,8 +42,12 @@ def find_limits(
     masses = np.ldexp(counts * (2048.0 + 256 * leading) + buckets[..., 1], exponent - 127 - 11)
     unit = np.ldexp(1.0, np.frexp(masses.max(axis=1, keepdims=True))[1] - 50)
     light = np.ceil(masses / unit).astype(np.int64).cumsum(axis=1) * unit
-    room = wanted[sources[:, 1], None] - (counts.sum(axis=1, keepdims=True) - counts.cumsum(axis=1))
-    return np.divide(light, room, out=np.full(room.shape, np.inf), where=room > 0).min(axis=1)
+    remaining = wanted[sources[:, 1], None] - (
+        counts.sum(axis=1, keepdims=True) - counts.cumsum(axis=1)
+    )
+    return np.divide(
+        light, remaining, out=np.full(remaining.shape, np.inf), where=remaining > 0
+    ).min(axis=1)
 
 
 def sample_rows(
@@ -71,5 +79,5 @@ def sample_rows(
             out[outputs, :, 0] = kept if weights is None else kept & (weights[member, rows] > 0)
             out[outputs, :, 1] = 0
 
-    blocks = spans(gradients.shape[1], 1 << 15)
+    blocks = chunk_slices(gradients.shape[1], 1 << 15)
     for_each(draw, [(tree, rows) for tree in range(trees.n_trees) for rows in blocks])

@@ -6,9 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from gpuboost.backends.gain import least_hessian, node_score, split_scores, sum_planes
+from gpuboost.backends.gain import least_hessian, node_score, split_scores, sum_channels
 from gpuboost.backends.numpy import categories
-from gpuboost.backends.numpy.threads import for_each, spans
 from gpuboost.backends.state import (
     BIN,
     DERIVED,
@@ -24,6 +23,7 @@ from gpuboost.backends.state import (
     Level,
     Trees,
 )
+from gpuboost.util.threads import chunk_slices, for_each
 
 _BLOCK_CELLS = 1 << 16
 
@@ -53,14 +53,14 @@ def _numeric_cells(bins: Cuts, chosen: bytes) -> _NumericCells:
 
 
 class _Search:
-    """The best split so far of some nodes. Sums are complex g + hi, (n_planes, nodes, ...)."""
+    """The best split so far of some nodes. Sums are complex g + hi, (n_channels, nodes, ...)."""
 
     def __init__(
         self, trees: Trees, tree: np.ndarray, node: np.ndarray, allowed: np.ndarray | None
     ):
         self.trees, self.tree, self.node, self.allowed = trees, tree, node, allowed
         self.each = np.arange(len(node))
-        real = trees.sums[tree, node] * trees.units[tree]
+        real = trees.sums[tree, node] * trees.fixed_point_scale[tree]
         self.total = real.view(np.complex128).transpose(1, 0, 2)
         self.bounds = tuple(trees.bounds[tree, node].T[..., None])
         self.score = np.full(len(node), -np.inf)
@@ -156,7 +156,7 @@ class _Search:
         if rules.discounts_noise or group.is_ordered:
             # The heavier side goes left, where the categories go that are not listed.
             lead = (total - 2 * (cells * right).sum(axis=2)).imag[: rules.leaf_size]
-            swaps = sum_planes(lead) < 0
+            swaps = sum_channels(lead) < 0
             right[swaps, :-1] ^= True
             right &= has_rows | group.is_ordered
             self.split[BIN, won] = swaps & group.is_ordered
@@ -173,7 +173,9 @@ class _Search:
         trees, at = self.trees, (self.tree, self.node)
         trees.nodes[*at, :3] = np.maximum(self.split.T, (-1, 0, 0))
         trees.gain[at] = self.score
-        trees.left_sums[at] = self.left.T[..., None].view(np.float64) / trees.units[self.tree]
+        trees.left_sums[at] = (
+            self.left.T[..., None].view(np.float64) / trees.fixed_point_scale[self.tree]
+        )
 
 
 def _slot(trees: Trees, level: Level, tree: np.ndarray, node: np.ndarray) -> np.ndarray:
@@ -190,7 +192,8 @@ def _node_blocks(
     first = level.first + (histograms.first << level.subtracts)
     nodes = slice(first, first + (len(histograms.built) << level.subtracts))
     hessians = (
-        trees.sums[:, nodes, : rules.leaf_size, 1] * trees.units[:, None, : rules.leaf_size, 1]
+        trees.sums[:, nodes, : rules.leaf_size, 1]
+        * trees.fixed_point_scale[:, None, : rules.leaf_size, 1]
     )
     # A little under twice, since the children's hessians are summed with their own rounding.
     heavy = hessians.sum(axis=2) >= 1.999 * least_hessian(rules)
@@ -200,7 +203,7 @@ def _node_blocks(
     for trees_of, positions in zip(
         np.split(tree, borders), np.split(position, borders), strict=True
     ):
-        for block in spans(len(positions), step):
+        for block in chunk_slices(len(positions), step):
             yield trees_of[block], first + positions[block]
 
 

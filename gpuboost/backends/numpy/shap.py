@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuboost.backends.numpy.predict import Predictor
-from gpuboost.backends.numpy.threads import count_threads, for_each, spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.shap_forest import ShapForest, pair_slot, quadrature
+from gpuboost.util.threads import chunk_slices, count_threads, for_each
 
 _BLOCK_CELLS = 1 << 18  # Points times splits times rows that go through the levels together.
 _TASK_ROWS = 1 << 10
@@ -49,12 +49,12 @@ class Explainer(Predictor):
             own_values, own_totals = values[task], totals[:, :, task]
             for grove in groves:
                 step = _BLOCK_CELLS // (len(grove.points) * len(grove.splits))
-                for rows in spans(len(own_values), step):
+                for rows in chunk_slices(len(own_values), step):
                     reached = self._walk(own_values[rows], grove.splits, 1)
                     grove.add(reached == grove.left, own_totals[:, :, rows], interactions)
 
         shared_out = max(-(-len(values) // count_threads()), _FEW_ROWS)
-        for_each(add_task, spans(len(values), min(shared_out, _TASK_ROWS)))
+        for_each(add_task, chunk_slices(len(values), min(shared_out, _TASK_ROWS)))
         return totals
 
     def approximate(self, values: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ class Explainer(Predictor):
             block = values[rows]
             for output, trees in self.trees_by_output:
                 sums = np.zeros((len(steps), totals.shape[1] * len(block)))
-                for group in spans(len(trees), _BLOCK_CELLS // 8 // len(block)):
+                for group in chunk_slices(len(trees), _BLOCK_CELLS // 8 // len(block)):
                     depth = forest.depths[trees[group]].max()
                     at = self._walk(block, forest.roots[trees[group]], depth)
                     for _ in range(depth):
@@ -78,7 +78,7 @@ class Explainer(Predictor):
                     len(sums), -1, len(block)
                 )
 
-        for_each(add_task, spans(len(values), _TASK_ROWS))
+        for_each(add_task, chunk_slices(len(values), _TASK_ROWS))
         return totals
 
     @cached_property

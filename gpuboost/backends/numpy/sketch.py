@@ -6,16 +6,16 @@ import numpy as np
 
 from gpuboost.backends.crowded import CAP_ROUNDS, MASS_BITS, Crowded
 from gpuboost.backends.entries import Entries
-from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import BIN, FEATURE, Array, Cuts, Level, Trees
 from gpuboost.backends.thresholds import midpoints
+from gpuboost.util.threads import chunk_slices
 
 
 def running_masses(xp: Any, entries: Entries, masses: Array) -> Array:
     """Return (n_entries + 1): the mass of the entries before each."""
     running = xp.zeros(len(entries.rows) + 1, np.int64)
-    for part in spans(len(entries.rows), 1 << 18 if xp is np else len(running)):
+    for part in chunk_slices(len(entries.rows), 1 << 18 if xp is np else len(running)):
         terms = masses.take(entries.rows[part])
         terms[:1] += running[part.start]
         xp.cumsum(terms, out=running[part.start + 1 : part.stop + 1])
@@ -62,26 +62,28 @@ def write_cuts(
     values: np.ndarray,
     places: np.ndarray,
     bins: np.ndarray,
-    floors: np.ndarray,
+    lower_bounds: np.ndarray,
     firsts: np.ndarray,
 ) -> None:
-    """Give each of `bins` the floor of a cut after its place, and its first cell of the entries.
+    """Give each of `bins` a lower bound just after its place, and its first cell of the entries.
 
     Both are flat int32, and a place below the one before it is raised to that.
     """
-    for part in spans(len(bins), 1 << 20):
+    for part in chunk_slices(len(bins), 1 << 20):
         before = np.maximum(np.arange(part.start, part.stop) - 1, 0)
         own = np.maximum(places[part], places[before])
         below, above = values[own], values[own + 1]
-        floors[bins[part]] = midpoints(entries.floors[below], entries.floors[above])
+        lower_bounds[bins[part]] = midpoints(
+            entries.lower_bounds[below], entries.lower_bounds[above]
+        )
         firsts[bins[part]] = above
 
 
 def note_thresholds(cpu: Backend, trees: Trees, bins: Cuts, level: Level) -> None:
-    """Store the thresholds of a level's best splits, before the floors move on. For one tree."""
+    """Store the thresholds of a level's best splits, before the bins move on. For one tree."""
     nodes = trees.nodes[0, level.first : level.stop]
     feature = nodes[:, FEATURE].clip(0, bins.n_features - 1)
-    floors = bins.floors.take(bins.offsets[feature] + nodes[:, BIN] + 1, mode="clip")
-    floors[nodes[:, BIN] + 1 == bins.n_codes[feature]] = np.nan
+    lower_bounds = bins.lower_bounds.take(bins.offsets[feature] + nodes[:, BIN] + 1, mode="clip")
+    lower_bounds[nodes[:, BIN] + 1 == bins.n_codes[feature]] = np.nan
     is_numeric = (nodes[:, FEATURE] >= 0) & ~bins.categorical[feature]
-    trees.threshold[0, level.first : level.stop] = np.where(is_numeric, floors, 0)
+    trees.threshold[0, level.first : level.stop] = np.where(is_numeric, lower_bounds, 0)

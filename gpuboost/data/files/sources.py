@@ -19,7 +19,7 @@ import pyarrow as pa
 from charset_normalizer import from_bytes
 
 from gpuboost.errors import MissingFileError
-from gpuboost.files import naming_errors
+from gpuboost.util.files import naming_errors
 
 Pattern = str | os.PathLike[str]
 

@@ -16,7 +16,7 @@ from gpuboost.explain.report.markup import Html, document, note, section, tag
 from gpuboost.explain.report.quality import curve_cards, error_cards, score_tiles
 from gpuboost.explain.report.reasons import reason_cards
 from gpuboost.explain.report.setting import setting_cards
-from gpuboost.files import replacing
+from gpuboost.util.files import replacing
 
 
 class ReportPath(type(Path())):  # type: ignore[misc]
@@ -60,19 +60,19 @@ def report(
     if max_rows < 1:
         raise ValueError(f"max_rows must be at least 1, not {max_rows}.")
     booster, matrix = predicting_booster(model), as_matrix(model, X)
-    classes = booster.model.classes
+    classes = booster._model.classes
     if not matrix.num_row():
         raise ValueError("X has no rows to report on.")
     if y is not None and classes is not None and is_single_label(booster):
         y = encode_labels(read_labels(y), classes)
     matrix.set_info(qid=qid, label=y, weight=sample_weight, base_margin=base_margin)
-    is_ranked = booster.objective.task == "ranking" and matrix.info.label is not None
-    if is_ranked and matrix.info.query_offsets is None:
+    is_ranked = booster._objective.task == "ranking" and matrix._info.label is not None
+    if is_ranked and matrix._info.query_offsets is None:
         raise ValueError("A ranking model is scored by query: pass qid, or a DMatrix with groups.")
-    if matrix.info.label is not None:
-        require_offset(booster, matrix.info.base_margin)
+    if matrix._info.label is not None:
+        require_offset(booster, matrix._info.base_margin)
 
-    with replacing(path) as temporary, report_style(), matrix.table.home.activate():
+    with replacing(path) as temporary, report_style(), matrix._table.home.activate():
         evidence = gather(booster, matrix, max_rows)
         curves = curve_cards(model if evals_result is None else evals_result)
         page = document(
@@ -92,7 +92,7 @@ def report(
 
 
 def _scope(evidence: Evidence) -> Html:
-    used, n_features = evidence.sample.table.shape
+    used, n_features = evidence.sample._table.shape
     rows = f"{evidence.n_rows:,} rows"
     if used < evidence.n_rows:
         rows = f"a random sample of {used:,} of the {rows}"

@@ -20,13 +20,13 @@ def decile_cards(evidence: Evidence) -> list[Html]:
     n_columns = 2 if evidence.has_probabilities else int(evidence.kind == "numbers")
     if label is None or evidence.predictions.shape[1] != n_columns:
         return []
-    if evidence.booster.objective.levels:
+    if evidence.booster._objective.levels:
         return []
     expected = order_by = evidence.predictions[:, -1]
     remark = "Rows are sorted by their prediction."
-    if sample.info.base_margin is not None:  # Or else the groups would mostly differ in exposure.
-        plain = DMatrix.assemble(
-            sample.table, sample.schema, replace(sample.info, base_margin=None)
+    if sample._info.base_margin is not None:  # Or else the groups would mostly differ in exposure.
+        plain = DMatrix._assemble(
+            sample._table, sample._schema, replace(sample._info, base_margin=None)
         )
         order_by = estimates(evidence.booster, plain, evidence.kind)[:, -1]
         remark = "Rows are sorted by their prediction without the offset."

@@ -26,12 +26,12 @@ class _Dependence:
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
-        n_rows, n_features = evidence.sample.table.shape
-        count = int(np.clip(_WORK // max(evidence.booster.model.forest.n_trees, 1), *_ROWS))
+        n_rows, n_features = evidence.sample._table.shape
+        count = int(np.clip(_WORK // max(evidence.booster._model.forest.n_trees, 1), *_ROWS))
         weighed = np.arange(n_rows) if evidence.weight is None else np.flatnonzero(evidence.weight)
         self.rows = weighed[draw_rows(len(weighed), min(count, max(_CELLS // n_features, 1)))]
         self.sample = evidence.sample.slice(self.rows, allow_groups=True)
-        self.values = np.array(read_whole(self.sample.table, CPU), np.float64)
+        self.values = np.array(read_whole(self.sample._table, CPU), np.float64)
 
     def means(self, feature: int, grid: np.ndarray) -> np.ndarray:
         """Return (grid, outputs)."""
@@ -41,9 +41,9 @@ class _Dependence:
         for part in np.split(grid, range(step, len(grid), step)):
             values = np.tile(self.values, (len(part), 1))
             values[:, feature] = part.repeat(n_rows)
-            info = replace(self.sample.info, query_offsets=None, weight=None)
+            info = replace(self.sample._info, query_offsets=None, weight=None)
             info = info.take(np.tile(np.arange(n_rows), len(part)))
-            data = DMatrix.assemble(DenseTable(values), self.sample.schema, info)
+            data = DMatrix._assemble(DenseTable(values), self.sample._schema, info)
             predictions = estimates(evidence.booster, data, evidence.kind)
             means.append(np.average(predictions.reshape(len(part), n_rows, -1), 1, weight))
         return np.concatenate(means)
@@ -55,7 +55,7 @@ def _outputs(evidence: Evidence) -> dict[int, str]:
     if evidence.kind == "classes":
         shown = [1] if count == 2 else commonest(evidence.group, len(COLORS))
         return {int(index): evidence.group_names[index] for index in shown}
-    levels = evidence.booster.objective.levels
+    levels = evidence.booster._objective.levels
     names = levels if len(levels) == count else [f"output {index}" for index in range(count)]
     return dict(enumerate(map(str, names[: len(COLORS)])))
 
@@ -96,7 +96,7 @@ def _curve(dependence: _Dependence, at: int) -> Html:
     grid = _grid(values[np.isfinite(values)])
     has_missing = bool(np.isnan(values).any())
     means = dependence.means(feature, np.append(grid, [np.nan] * has_missing))
-    is_date = evidence.sample.schema.times.get(feature) == "datetime"
+    is_date = evidence.sample._schema.times.get(feature) == "datetime"
     figure, ax = canvas()
     outputs, keys = _outputs(evidence), []
     for output, color in zip(outputs, COLORS, strict=False):
@@ -121,7 +121,7 @@ def _categories(dependence: _Dependence, at: int) -> Html:
     shown = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
     outputs = _outputs(evidence)
     means = dependence.means(feature, codes[shown])[:, list(outputs)]
-    names = category_names(evidence.sample.schema, feature, codes[shown])
+    names = category_names(evidence.sample._schema, feature, codes[shown])
     low, span = means.min(axis=0).clip(max=0), np.ptp(np.vstack([means, 0 * means[0]]), axis=0)
     shares = (means - low) / np.where(span > 0, span, 1)
     rows = [

@@ -40,15 +40,15 @@ class Evidence:
 
     @property
     def has_probabilities(self) -> bool:
-        return self.kind == "classes" and self.booster.objective.has_probabilities
+        return self.kind == "classes" and self.booster._objective.has_probabilities
 
     @property
     def feature_names(self) -> list[str]:
-        return [self.sample.schema.name_of(feature) for feature in self.features]
+        return [self.sample._schema.name_of(feature) for feature in self.features]
 
     @property
     def categorical(self) -> np.ndarray:
-        return self.sample.schema.categorical[self.features]
+        return self.sample._schema.categorical[self.features]
 
 
 def draw_rows(n_rows: int, count: int) -> np.ndarray:
@@ -59,7 +59,7 @@ def draw_rows(n_rows: int, count: int) -> np.ndarray:
 
 
 def _sample(matrix: DMatrix, max_rows: int) -> DMatrix:
-    offsets = matrix.info.query_offsets
+    offsets = matrix._info.query_offsets
     if matrix.num_row() <= max_rows:
         return matrix
     if offsets is None:
@@ -76,12 +76,12 @@ def _predict(booster: Booster, sample: DMatrix, **options: Any) -> np.ndarray:
 
 
 def is_single_label(booster: Booster) -> bool:
-    return booster.model.n_outputs == 1 or booster.objective.is_multiclass
+    return booster._model.n_outputs == 1 or booster._objective.is_multiclass
 
 
 def _kind(booster: Booster, label: np.ndarray | None) -> str:
-    objective = booster.objective
-    if objective.is_multiclass or (booster.model.classes is not None and is_single_label(booster)):
+    objective = booster._objective
+    if objective.is_multiclass or (booster._model.classes is not None and is_single_label(booster)):
         return "classes"
     if objective.task == "binary" and is_single_label(booster):
         return "classes" if label is None or np.isin(label, (0, 1)).all() else "numbers"
@@ -94,14 +94,14 @@ def _margin(booster: Booster, data: DMatrix) -> np.ndarray:
 
 def estimates(booster: Booster, data: DMatrix, kind: str) -> np.ndarray:
     """Return (rows, outputs) on the scale of the labels; for classes, a column for each."""
-    if kind != "classes" and not booster.objective.has_probabilities:
+    if kind != "classes" and not booster._objective.has_probabilities:
         return _predict(booster, data)
-    chances = booster.objective.probabilities(_margin(booster, data))
-    return chances[:, 1:] if kind != "classes" and booster.model.n_outputs == 1 else chances
+    chances = booster._objective.probabilities(_margin(booster, data))
+    return chances[:, 1:] if kind != "classes" and booster._model.n_outputs == 1 else chances
 
 
 def decisions(booster: Booster, data: DMatrix) -> np.ndarray:
-    return booster.objective.decide(_margin(booster, data))
+    return booster._objective.decide(_margin(booster, data))
 
 
 def _ranges(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -115,10 +115,10 @@ def _ranges(values: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 
 def gather(booster: Booster, matrix: DMatrix, max_rows: int) -> Evidence:
-    model, sample = booster.model, _sample(matrix, max_rows)
+    model, sample = booster._model, _sample(matrix, max_rows)
     label, weight = (
         None if array is None else CPU.to_host(array).astype(np.float64)
-        for array in (sample.info.label, sample.info.row_weight)
+        for array in (sample._info.label, sample._info.row_weight)
     )
     kind = _kind(booster, label)
     predictions = estimates(booster, sample, kind)
@@ -140,7 +140,7 @@ def gather(booster: Booster, matrix: DMatrix, max_rows: int) -> Evidence:
     features = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), N_FEATURES)]
     values = np.empty((sample.num_row(), 0))
     if len(features):
-        values = read_whole(sample.table, CPU, np.sort(features))[:, features.argsort().argsort()]
+        values = read_whole(sample._table, CPU, np.sort(features))[:, features.argsort().argsort()]
     return Evidence(
         booster=booster,
         sample=sample,

@@ -60,7 +60,7 @@ def _categories(evidence: Evidence, at: int) -> tuple[np.ndarray, list[str]]:
     codes, which, sizes = np.unique(evidence.values[:, at], return_inverse=True, return_counts=True)
     order = np.argsort(-sizes, kind="stable")
     count = len(codes) if len(codes) <= _MOST_CATEGORIES else _MOST_CATEGORIES - 1
-    names = category_names(evidence.sample.schema, evidence.features[at], codes[order[:count]])
+    names = category_names(evidence.sample._schema, evidence.features[at], codes[order[:count]])
     rest = [f"{len(codes) - count:,} others"] if count < len(codes) else []
     return np.minimum(order.argsort(), count)[which], [*names, *rest]
 

@@ -64,7 +64,7 @@ def _scores(evidence: Evidence, booster: Booster, data: DMatrix) -> dict[str, fl
 
 def score_tiles(evidence: Evidence) -> Html:
     booster, sample = evidence.booster, evidence.sample
-    if evidence.label is None and sample.info.label_lower_bound is None:
+    if evidence.label is None and sample._info.label_lower_bound is None:
         return note("Scores need labels.")
     scores = _scores(evidence, booster, sample)
     baseline = _scores(evidence, *constant_model(booster, sample))

@@ -19,7 +19,7 @@ def reason_cards(evidence: Evidence) -> list[Html]:
 
 
 def _importances(evidence: Evidence) -> Html:
-    model, features = evidence.booster.model, evidence.features
+    model, features = evidence.booster._model, evidence.features
     sizes = np.abs(evidence.shap).mean(axis=(0, 1))
     columns = {"Mean |SHAP|": [bar(size / sizes.max(), number(size)) for size in sizes]}
     for heading, kind in (

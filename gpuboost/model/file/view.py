@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.schema import Schema
-from gpuboost.model.float32 import narrow, narrow_thresholds, widen_thresholds
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Linear, Model
 from gpuboost.objectives import complete_params, make_objective
 from gpuboost.params import resolve_params
+from gpuboost.util.float32 import narrow, narrow_thresholds, widen_thresholds
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def for_each(work: Callable[[Task], object], tasks: Sequence[Task], is_small: bo
         helper.result()
 
 
-def spans(size: int, step: int) -> list[slice]:
+def chunk_slices(size: int, step: int) -> list[slice]:
     """Cut range(size) into slices of at most `step`, and at least 1."""
     step = max(step, 1)
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]

@@ -47,7 +47,7 @@ class Grown:
         self._shapes.append(records.nodes.shape)
         self._cuts.append(cuts)
 
-    def harvest(self) -> Forest:
+    def to_forest(self) -> Forest:
         """Hand over the trees, as one round of output 0."""
         records = self._nodes.take().reshape(-1, self._n_fields)
         (n_trees, n_records, _), cuts = np.array(self._shapes).T, self._cuts
@@ -74,14 +74,14 @@ class Grown:
 def _find_thresholds(
     nodes: np.ndarray, splits: np.ndarray, batch_offsets: np.ndarray, by_batch: list[Cuts | None]
 ) -> None:
-    """Take the floor of each split's first bin on the right; NaN, the next cell, if none is."""
+    """Take the lower bound of each split's first bin on the right; past the last, that is NaN."""
     borders, batch = splits.searchsorted(batch_offsets), 0
     for cuts, group in groupby(by_batch):
         first, batch = batch, batch + len(list(group))
         if cuts is not None:
             own = splits[borders[first] : borders[batch]]
             cells = cuts.offsets[nodes[own, FEATURE].astype(int)] + nodes[own, BIN].astype(int) + 1
-            nodes[own, RECORD_THRESHOLD] = cuts.floors.take(cells, mode="wrap")
+            nodes[own, RECORD_THRESHOLD] = cuts.lower_bounds.take(cells, mode="wrap")
 
 
 def _as_forest(

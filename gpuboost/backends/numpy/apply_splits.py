@@ -1,10 +1,10 @@
-"""Turns a level's best splits into children, and a tree into records. Twin: kernels/commit.cu."""
+"""Turns best splits into children, and a tree into records. Twin: kernels/apply_splits.cu."""
 
 import heapq
 
 import numpy as np
 
-from gpuboost.backends.gain import child_weights, node_score, sum_planes
+from gpuboost.backends.gain import child_weights, node_score, sum_channels
 from gpuboost.backends.hashing import derive
 from gpuboost.backends.state import (
     BIN,
@@ -35,8 +35,8 @@ _SIDES = np.arange(2)
 
 
 def _real(trees: Trees, tree: np.ndarray, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return (g, h), each (leaf_size, nodes), from integer (nodes, n_planes, 2)."""
-    g, h = (sums * trees.units[tree]).T[:, : trees.rules.leaf_size]
+    """Return (g, h), each (leaf_size, nodes), from integer (nodes, n_channels, 2)."""
+    g, h = (sums * trees.fixed_point_scale[tree]).T[:, : trees.rules.leaf_size]
     return g, h
 
 
@@ -80,7 +80,7 @@ def _directions(trees: Trees, splits: np.ndarray) -> np.ndarray:
     return trees.rules.monotone[splits[:, FEATURE]] * np.where(is_swapped, -1, 1)
 
 
-def commit(trees: Trees, level: Level, children: Level) -> None:
+def apply_splits(trees: Trees, level: Level, children: Level) -> None:
     rules, nodes = trees.rules, trees.nodes
     _drop_weak_splits(trees, level)
     for index in range(trees.n_trees if rules.max_leaves else 0):
@@ -102,7 +102,7 @@ def commit(trees: Trees, level: Level, children: Level) -> None:
     lower, upper = trees.bounds[tree, node].T
     direction = 0 if rules.monotone is None else _directions(trees, nodes[tree, node])
     *weights, _ = child_weights(np, rules, lefts, rights, (lower, upper), direction)
-    lead = sum_planes(lefts[1]) - sum_planes(rights[1])
+    lead = sum_channels(lefts[1]) - sum_channels(rights[1])
     unseen = np.flatnonzero(nodes[tree, node, MISSING_LEFT] == NONE_MISSING)
     nodes[tree[unseen], node[unseen], MISSING_LEFT] = lead[unseen] >= 0
 
@@ -120,7 +120,7 @@ def commit(trees: Trees, level: Level, children: Level) -> None:
             trees.bounds[tree, left + side] = np.array(limits).T
 
 
-def settle(trees: Trees, n_nodes: int) -> Records:
+def finalize_leaves(trees: Trees, n_nodes: int) -> Records:
     outputs, nodes = trees.rules.leaf_size, trees.nodes[:, :n_nodes]
     each = np.arange(trees.n_trees)[:, None]
     leaf = np.tile(np.arange(n_nodes), (trees.n_trees, 1))
@@ -141,7 +141,7 @@ def settle(trees: Trees, n_nodes: int) -> Records:
     fields[:, RECORD_SPLITS] = trees.tally[tree, 0]
     fields[:, RECORD_RANK] = kept[:, RANK]
     fields[:, RECORD_GAIN] = trees.gain[at]
-    fields[:, RECORD_COVER] = sum_planes(_real(trees, tree, trees.sums[at])[1])
+    fields[:, RECORD_COVER] = sum_channels(_real(trees, tree, trees.sums[at])[1])
     fields[:, RECORD_THRESHOLD] = trees.threshold[at]
     fields[:, RECORD_VALUE:] = trees.values[at]
     records = trees.new_records(np, n_nodes)

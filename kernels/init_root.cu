@@ -1,19 +1,19 @@
-// Chooses each tree's fixed-point units and sets up its root. Twin: gpuboost/backends/numpy/plant.py.
+// Chooses each tree's fixed-point scales and sets up its root. Twin: gpuboost/backends/numpy/init_root.py.
 //
 // Layout
-//   counts  i64 [n_trees, n_planes, 2, 256]   nonzero values by biased exponent; zero between trees
+//   counts  i64 [n_trees, n_channels, 2, 256]   nonzero values by biased exponent; zero between trees
 #include "gain.cuh"
 
 #define TYPICAL_BITS 24
 #define SUM_BITS 51
 #define SQUARE_BITS 49
 
-__device__ i64 plane_of_block(const Trees& trees) { return (i64)blockIdx.z * trees.n_planes + blockIdx.y; }
+__device__ i64 channel_of_block(const Trees& trees) { return (i64)blockIdx.z * trees.n_channels + blockIdx.y; }
 
-// Calls visit(pair) for this thread's share of its block's plane.
+// Calls visit(pair) for this thread's share of its block's channel.
 template <class Visit> __device__ void for_each_pair(const Trees& trees, Visit visit) {
   const int AT_ONCE = 4;
-  const float2* pairs = trees.gradients + plane_of_block(trees) * trees.n_rows;
+  const float2* pairs = trees.gradients + channel_of_block(trees) * trees.n_rows;
   for (i64 first = blockIdx.x * (i64)blockDim.x * AT_ONCE + threadIdx.x; first < trees.n_rows; first += AT_ONCE * thread_count()) {
     float2 held[AT_ONCE];
 #pragma unroll
@@ -23,7 +23,7 @@ template <class Visit> __device__ void for_each_pair(const Trees& trees, Visit v
   }
 }
 
-// Launch: grid (any, n_planes, n_trees), block 512.
+// Launch: grid (any, n_channels, n_trees), block 512.
 extern "C" __global__ void __launch_bounds__(512) count_exponents(Trees trees, i64* counts) {
   // Exponents cluster, so neighbouring lanes count into different copies.
   const int COPIES = 8;
@@ -39,15 +39,15 @@ extern "C" __global__ void __launch_bounds__(512) count_exponents(Trees trees, i
   });
   __syncthreads();
   uint4 a = own[0], b = own[1];
-  if (u32 count = a.x + a.y + a.z + a.w + b.x + b.y + b.z + b.w) atomic_add(counts + plane_of_block(trees) * 512 + threadIdx.x, count);
+  if (u32 count = a.x + a.y + a.z + a.w + b.x + b.y + b.z + b.w) atomic_add(counts + channel_of_block(trees) * 512 + threadIdx.x, count);
 }
 
 // Launch: grid (n_trees), block 64: a warp for g and one for h, 8 exponents to a lane.
-extern "C" __global__ void choose_units(Trees trees, i64* counts) {
+extern "C" __global__ void choose_scales(Trees trees, i64* counts) {
   __shared__ int typicals[2];
-  int tree = blockIdx.x, channel = threadIdx.x / WARP, first = 8 * lane_id(), gain_scale = -1000;
-  for (int plane = 0; plane < trees.n_planes; ++plane) {
-    i64 at = (i64)tree * trees.n_planes + plane, *counted = counts + at * 512 + channel * 256 + first, own[8], own_total = 0;
+  int tree = blockIdx.x, component = threadIdx.x / WARP, first = 8 * lane_id(), gain_scale = -1000;
+  for (int channel = 0; channel < trees.n_channels; ++channel) {
+    i64 at = (i64)tree * trees.n_channels + channel, *counted = counts + at * 512 + component * 256 + first, own[8], own_total = 0;
     double bound = 0, square_bound = 0;
 #pragma unroll
     for (int i = 0; i < 8; ++i) own[i] = counted[i];
@@ -69,13 +69,13 @@ extern "C" __global__ void choose_units(Trees trees, i64* counts) {
     }
     int typical = max(warp_sum(crowded) - 1, 0) - 126;
     int exponent = min(max(max(typical - TYPICAL_BITS, bits_of(warp_sum(bound)) - SUM_BITS), -126), 126);
-    if (trees.discounts_noise && !channel) trees.square_units[at] = power_of_two(bits_of(warp_sum(square_bound)) - SQUARE_BITS);
+    if (trees.discounts_noise && !component) trees.square_scale[at] = power_of_two(bits_of(warp_sum(square_bound)) - SQUARE_BITS);
     if (!lane_id()) {
-      ((double*)(trees.units + at))[channel] = power_of_two(exponent);
-      typicals[channel] = typical;
+      ((double*)(trees.fixed_point_scale + at))[component] = power_of_two(exponent);
+      typicals[component] = typical;
     }
     __syncthreads();
-    if (plane < trees.leaf_size) gain_scale = max(gain_scale, 2 * typicals[0] - typicals[1] + 10);
+    if (channel < trees.leaf_size) gain_scale = max(gain_scale, 2 * typicals[0] - typicals[1] + 10);
     __syncthreads();
   }
   if (threadIdx.x) return;
@@ -84,28 +84,28 @@ extern "C" __global__ void choose_units(Trees trees, i64* counts) {
   trees.tally[tree] = make_int2(0, 0);
 }
 
-// totals Sums [n_trees, n_planes], cleared. Launch: as count_exponents.
+// totals Sums [n_trees, n_channels], cleared. Launch: as count_exponents.
 extern "C" __global__ void sum_gradients(Trees trees, Sums* totals) {
-  float2 scale = scale_of(trees.units[plane_of_block(trees)]);
+  float2 scale = scale_of(trees.fixed_point_scale[channel_of_block(trees)]);
   Sums total = {0, 0};
   for_each_pair(trees, [&](float2 pair) { total = total + fixed_pair(pair, scale); });
   total = block_sum(total);
-  if (!threadIdx.x) atomic_add(totals + plane_of_block(trees), total);
+  if (!threadIdx.x) atomic_add(totals + channel_of_block(trees), total);
 }
 
 // Takes the root's sums from its histogram: any one of the tree's features has every row. Without
 // lanes, the histogram is a single cell.
-//   built  Sums [n_trees, n_planes, n_cells]
-// Launch: grid (1, n_planes, n_trees), block 32.
+//   built  Sums [n_trees, n_channels, n_cells]
+// Launch: grid (1, n_channels, n_trees), block 32.
 extern "C" __global__ void open_root(Trees trees, const Sums* built, int n_cells, const Lane* lanes, int n_lanes) {
-  int tree = blockIdx.z, plane = blockIdx.y;
+  int tree = blockIdx.z, channel = blockIdx.y;
   Lane lane = {0, 1, 1};
   for (int index = n_lanes - 1; index >= 0; --index) {
     lane = lanes[index];
     if (trees.features[(i64)tree * trees.n_features + lane.feature]) break;
   }
-  const Sums* cells = built + plane_of_block(trees) * n_cells + lane.cell;
-  double2 units = trees.units[plane_of_block(trees)];
+  const Sums* cells = built + channel_of_block(trees) * n_cells + lane.cell;
+  double2 scales = trees.fixed_point_scale[channel_of_block(trees)];
   Sums total = {0, 0};
   for (int first = lane_id(); first < lane.n_codes; first += 8 * WARP) {
     Sums held[8];
@@ -117,8 +117,8 @@ extern "C" __global__ void open_root(Trees trees, const Sums* built, int n_cells
   total = warp_sum(total);
   if (lane_id()) return;
   i64 root = node_index(trees, tree, 0);
-  trees.sums[root * trees.n_planes + plane] = total;
-  if (plane == trees.leaf_size) return;
-  trees.weights[root * trees.leaf_size + plane] = leaf_weight(trees, in_real(total, units));
-  trees.bounds[root * trees.leaf_size + plane] = make_double2(-POSITIVE_INFINITY, POSITIVE_INFINITY);
+  trees.sums[root * trees.n_channels + channel] = total;
+  if (channel == trees.leaf_size) return;
+  trees.weights[root * trees.leaf_size + channel] = leaf_weight(trees, in_real(total, scales));
+  trees.bounds[root * trees.leaf_size + channel] = make_double2(-POSITIVE_INFINITY, POSITIVE_INFINITY);
 }

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts, Page
-from gpuboost.data.paging import Cache, Paging, StoredPages
+from gpuboost.data.binning.paging import Cache, Paging, StoredPages
 from gpuboost.data.table import DenseTable, Table
+from gpuboost.util.threads import chunk_slices
 
 PAGE_ROWS = 1 << 27  # Bounds the lists of rows that histograms are built from.
 
@@ -47,7 +47,7 @@ class Binned:
     def _decoded(self) -> Iterator[tuple[int, Array]]:
         step = self.backend.batch_bytes // (8 * self.cuts.n_features)
         for page in self.pages:
-            for rows in spans(page.n_rows, step):
+            for rows in chunk_slices(page.n_rows, step):
                 values = self.backend.decode_rows(self.bins, page, rows.start, rows.stop)
                 yield page.first_row + rows.start, values
 
@@ -82,13 +82,13 @@ def _fill_pages(
         while len(batch):
             if not at % page_rows:
                 page = backend.new_page(bins, at, min(page_rows, table.shape[0] - at), lean)
-            room = page.first_row + page.n_rows - at
-            backend.bin_rows(bins, batch[:room], page, at - page.first_row)
-            at += min(room, len(batch))
-            if len(batch) >= room:
+            remaining = page.first_row + page.n_rows - at
+            backend.bin_rows(bins, batch[:remaining], page, at - page.first_row)
+            at += min(remaining, len(batch))
+            if len(batch) >= remaining:
                 yield page
                 del page
-            batch = batch[room:]
+            batch = batch[remaining:]
 
 
 def bin_table(backend: Backend, table: Table, cuts: Cuts, page_rows: int = 0) -> Binned:

@@ -1,4 +1,4 @@
-"""Launches kernels/commit.cu."""
+"""Launches kernels/apply_splits.cu."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ _CLAIM_BYTES = 24
 _MOST_STAGED_BYTES = 48 << 10
 
 
-def commit(gpu: Launcher, trees: Trees, level: Level, children: Level) -> None:
+def apply_splits(gpu: Launcher, trees: Trees, level: Level, children: Level) -> None:
     block, shared, spill = min(-(-level.width // 32) * 32, 512), 0, None
     if trees.rules.max_leaves:
         block = 512
@@ -18,12 +18,12 @@ def commit(gpu: Launcher, trees: Trees, level: Level, children: Level) -> None:
         shape = trees.n_trees, trees.capacity, _CLAIM_BYTES
         shared, spill = 0, trees.scratch("claims", shape, np.uint8)
     args = trees_struct(trees), level_struct(level), level_struct(children), spill
-    gpu.launch("commit.commit_splits", (trees.n_trees,), block, *args, shared=shared)
+    gpu.launch("apply_splits.apply_splits", (trees.n_trees,), block, *args, shared=shared)
 
 
-def settle(gpu: Launcher, trees: Trees, n_nodes: int) -> Records:
+def finalize_leaves(gpu: Launcher, trees: Trees, n_nodes: int) -> Records:
     records = trees.new_records(gpu.xp, n_nodes)
     grid = gpu.blocks_for(n_nodes * max(records.sets.shape[2], 1), trees.n_trees), trees.n_trees
     args = trees_struct(trees), n_nodes, records.nodes.shape[1], records.nodes, records.sets
-    gpu.launch("commit.settle_trees", grid, THREADS, *args)
+    gpu.launch("apply_splits.finalize_leaves", grid, THREADS, *args)
     return records

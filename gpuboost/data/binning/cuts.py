@@ -8,13 +8,13 @@ import numpy as np
 
 from gpuboost.backends import CPU
 from gpuboost.backends.hashing import Stream, derive, mix
-from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts
 from gpuboost.backends.thresholds import midpoints
 from gpuboost.collective import SOLO, Collective
 from gpuboost.data.schema import Schema
 from gpuboost.data.table import DenseTable, Table, read_whole
+from gpuboost.util.threads import chunk_slices
 
 MAX_CATEGORIES = 65_000
 _SAMPLE_ROWS = 1 << 17
@@ -27,10 +27,10 @@ def cuts_from_thresholds(thresholds: list[np.ndarray], categorical: np.ndarray) 
     """Lay out each feature's thresholds; a categorical one lists 0, 1, ..., its category count."""
     sizes = np.array([len(each) for each in thresholds]) + 2 - categorical
     offsets = np.append(0, sizes.cumsum()).astype(np.int32)
-    floors = np.zeros(offsets[-1])
-    floors[offsets[:-1]], floors[offsets[:-1][~categorical] + 1] = np.nan, -np.inf
-    floors[floors == 0] = np.concatenate(thresholds)
-    return Cuts(offsets, floors, categorical)
+    lower_bounds = np.zeros(offsets[-1])
+    lower_bounds[offsets[:-1]], lower_bounds[offsets[:-1][~categorical] + 1] = np.nan, -np.inf
+    lower_bounds[lower_bounds == 0] = np.concatenate(thresholds)
+    return Cuts(offsets, lower_bounds, categorical)
 
 
 def find_cuts(
@@ -64,7 +64,7 @@ def find_cuts(
         if len(distinct) or not len(thresholds[feature]):
             few_values[feature] = distinct
     if is_sampled and few_values:
-        completed = _add_strays(backend, table, weight, few_values, n_bins, collective)
+        completed = _add_unsampled(backend, table, weight, few_values, n_bins, collective)
         thresholds |= {f: midpoints(values[:-1], values[1:]) for f, values in completed.items()}
     whole = table if is_sampled else sample  # The same rows, but perhaps quicker to read.
     for feature, count in count_categories(backend, whole, schema, collective).items():
@@ -120,8 +120,8 @@ def _summarise(
     n_cells = min(collective.gather(backend.batch_bytes)) // _BYTES_A_CELL
     most_fetched = n_cells // (_CELLS_A_BIN * n_bins)
     size = max(min(n_cells // max(n_sampled, 1), most_fetched), 1)
-    blocks = spans(len(features), size)
-    for fetched in spans(len(blocks), most_fetched // size if backend.queues_work else 1):
+    blocks = chunk_slices(len(features), size)
+    for fetched in chunk_slices(len(blocks), most_fetched // size if backend.queues_work else 1):
         parts = [summarise(features[block]) for block in blocks[fetched]]
         summary = backend.to_host(backend.xp.concatenate(parts) if len(parts) > 1 else parts[0])
         is_new = summary == summary
@@ -130,7 +130,7 @@ def _summarise(
         yield from (joined[start:stop] for start, stop in pairwise(borders))
 
 
-def _add_strays(
+def _add_unsampled(
     backend: Backend,
     table: Table,
     weight: Array | None,
@@ -140,7 +140,7 @@ def _add_strays(
 ) -> dict[int, np.ndarray]:
     """Return the features of which the sample missed values, each with all that it now has.
 
-    If those are too many, the strays with the lowest hashes are taken.
+    If those are too many, those with the lowest hashes are taken.
     """
 
     def fitting(feature: int, parts: list[np.ndarray]) -> np.ndarray:
@@ -153,19 +153,19 @@ def _add_strays(
     for feature, values in few_values.items():
         counts[feature], known[feature, : len(values)] = len(values), values
     on_device = backend.to_device(known), backend.to_device(counts)
-    strays: dict[int, np.ndarray] = {}
+    unsampled: dict[int, np.ndarray] = {}
     at = 0
     for batch in table.batches(backend):
-        flags = backend.to_host(backend.flag_strays(batch, *on_device))
+        flags = backend.to_host(backend.flag_unsampled(batch, *on_device))
         for feature in np.flatnonzero(flags).tolist():
             column = backend.comparable(batch[None, :, feature])[0]
             counted = column == column
             if weight is not None:
                 counted &= weight[at : at + len(batch)] > 0
             found = backend.to_host(backend.xp.unique(column[counted])).astype(np.float64) + 0.0
-            strays[feature] = fitting(feature, [found, strays.get(feature, found[:0])])
+            unsampled[feature] = fitting(feature, [found, unsampled.get(feature, found[:0])])
         at += len(batch)
-    everyones = collective.gather(strays)
+    everyones = collective.gather(unsampled)
     completed = {}
     for feature in set().union(*everyones):
         new = fitting(feature, [part[feature] for part in everyones if feature in part])

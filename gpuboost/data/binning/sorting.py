@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuboost.backends.entries import Entries
-from gpuboost.backends.numpy.threads import spans
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.table import Table, read_whole
+from gpuboost.util.threads import chunk_slices
 
 # Entries of whole features, by feature and then by value with NaN first: their features (counted
 # within the block), values and rows; and for each feature, whether zeros are its rest.
@@ -22,7 +22,7 @@ def _blocks(backend: Backend, table: Table) -> Iterator[_Block]:
         return
     xp, (n_rows, n_features) = backend.xp, table.shape
     whole = read_whole(table, backend)
-    for block in spans(n_features, backend.batch_bytes // (16 * n_rows)):
+    for block in chunk_slices(n_features, backend.batch_bytes // (16 * n_rows)):
         values = backend.comparable(whole[:, block].T)
         zero_rests = (values == 0).sum(axis=1) > xp.maximum(
             (values != values).sum(axis=1), n_rows // 4
@@ -54,7 +54,7 @@ def _sparse_block(backend: Backend, table: SparseTable) -> _Block:
 
 
 def _number_cells(backend: Backend, block: _Block, first: int) -> tuple[Array, ...]:
-    """Return the block's rows, cells, offsets, rest and floors, with cells counted from `first`."""
+    """Return the block's rows, cells, offsets, rest and lower bounds; cells count from `first`."""
     xp, (features, values, rows, zero_rests) = backend.xp, block
     present = values == values
     is_new = present.copy()
@@ -63,15 +63,15 @@ def _number_cells(backend: Backend, block: _Block, first: int) -> tuple[Array, .
     each = xp.arange(len(zero_rests) + 1, dtype=np.int32)
     offsets = n_seen[xp.searchsorted(features, each.astype(features.dtype))] + each
     cells = n_seen[1:] + features.astype(np.int32, copy=False)
-    floors = xp.empty(int(backend.to_host(offsets[-1])))
-    floors[cells] = values + 0.0  # Turns -0 into 0.
-    floors[offsets[:-1]] = np.nan
+    lower_bounds = xp.empty(int(backend.to_host(offsets[-1])))
+    lower_bounds[cells] = values + 0.0  # Turns -0 into 0.
+    lower_bounds[offsets[:-1]] = np.nan
     is_rest = xp.where(zero_rests[features], values == 0, ~present)
     rest, zeros = offsets[:-1].copy(), xp.flatnonzero(is_rest & is_new)
     rest[features[zeros]] = cells[zeros]
     listed = xp.flatnonzero(~is_rest)
     rows = rows[listed].astype(np.int32, copy=False)
-    return rows, cells[listed] + first, offsets[:-1] + first, rest + first, floors
+    return rows, cells[listed] + first, offsets[:-1] + first, rest + first, lower_bounds
 
 
 def sort_entries(backend: Backend, table: Table) -> Entries:

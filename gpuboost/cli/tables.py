@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuboost.cli.arguments import UsageError, flag_of
 from gpuboost.cli.console import listing, note
-from gpuboost.cli.settings import Settings
+from gpuboost.cli.settings import CommandOptions
 from gpuboost.data.arrays import RowError
 from gpuboost.data.columns import Column
 from gpuboost.data.files import libsvm
@@ -41,7 +41,7 @@ _LEAST_ROW_NUMBERS = 20
 
 
 @dataclass(frozen=True)
-class Habits:
+class ColumnRoles:
     """What the training file's columns were for. Saved in the model, beside its schema."""
 
     roles: dict[str, list[str]] = field(default_factory=dict)
@@ -55,12 +55,12 @@ class Habits:
         return json.dumps({name: value for name, value in asdict(self).items() if value})
 
     @staticmethod
-    def from_text(text: str | None) -> Habits:
-        return Habits(**json.loads(text or "{}"))
+    def from_text(text: str | None) -> ColumnRoles:
+        return ColumnRoles(**json.loads(text or "{}"))
 
 
 @dataclass(frozen=True)
-class Sheet:
+class LabelledTable:
     """Rows of a file, ready to become a matrix."""
 
     features: Any  # A dict of `Column`s, or a matrix.
@@ -82,7 +82,7 @@ class Sheet:
                 raise
             raise ValueError(error.at(self.locate(error.row))) from None
 
-    def take(self, rows: np.ndarray) -> Sheet:
+    def take(self, rows: np.ndarray) -> LabelledTable:
         if isinstance(self.features, dict):
             features = {name: column.take(rows) for name, column in self.features.items()}
         else:
@@ -98,7 +98,7 @@ class Sheet:
             order=rows,
         )
 
-    def by_query(self) -> Sheet:
+    def by_query(self) -> LabelledTable:
         """Return the rows with each query's together, in the order of their first rows."""
         if "qid" not in self.roles:
             return self
@@ -119,11 +119,11 @@ class Sheet:
                 return matrix_for(like, self.features, **info)
             table, schema = read_table(self.features)
             schema = replace(schema, notation=self.notation)
-            data = DMatrix.assemble(table, schema, RowInfo(*table.shape).updated(**info))
-            return data.for_training()
+            data = DMatrix._assemble(table, schema, RowInfo(*table.shape).updated(**info))
+            return data._for_training()
 
 
-def is_libsvm(paths: Sequence[Path], settings: Settings) -> bool:
+def is_libsvm(paths: Sequence[Path], settings: CommandOptions) -> bool:
     """Also refuses the options that the files' format has no use for."""
     found = settings.format or find_format(paths[0])
     if found == "parquet" and not settings.valid:
@@ -136,12 +136,12 @@ def is_libsvm(paths: Sequence[Path], settings: Settings) -> bool:
     return found == "libsvm"
 
 
-def sparse_sheet(rows: libsvm.SparseRows) -> Sheet:
+def sparse_table(rows: libsvm.SparseRows) -> LabelledTable:
     roles = {"target" if name == "label" else name: values for name, values in rows.info.items()}
-    return Sheet(rows.data, roles, len(rows.lines), rows.lines.locate)
+    return LabelledTable(rows.data, roles, len(rows.lines), rows.lines.locate)
 
 
-def name_roles(files: TableFiles, settings: Settings) -> dict[str, list[str]]:
+def name_roles(files: TableFiles, settings: CommandOptions) -> dict[str, list[str]]:
     given = {role: names for role in ROLES if (names := getattr(settings, role))}
     return {
         role: [files.find(name) for name in ([names] if isinstance(names, str) else names)]
@@ -169,7 +169,7 @@ def role_values(role: str, named: list[tuple[str, Column]], lines: Lines) -> np.
     return arrays[0] if len(arrays) == 1 else np.column_stack(arrays)
 
 
-def choose_columns(files: TableFiles, settings: Settings) -> tuple[list[Field], Habits]:
+def choose_columns(files: TableFiles, settings: CommandOptions) -> tuple[list[Field], ColumnRoles]:
     """Return a training file's features, and the roles of its other columns."""
     roles = name_roles(files, settings)
     if not roles.keys() & {"target", "label_lower_bound"}:
@@ -186,10 +186,10 @@ def choose_columns(files: TableFiles, settings: Settings) -> tuple[list[Field], 
     ]
     if not features:
         raise ValueError(f"{files.paths[0]} has no column left to learn from.")
-    return features, Habits(roles, files.first.names)
+    return features, ColumnRoles(roles, files.first.names)
 
 
-def _are_padded_classes(texts: np.ndarray, settings: Settings) -> bool:
+def _are_padded_classes(texts: np.ndarray, settings: CommandOptions) -> bool:
     """Whether labels such as 01 and 07 are the names of classes, rather than numbers."""
     objective = settings.params.get("objective")
     task = objective_class(objective).task if objective else settings.task
@@ -199,7 +199,7 @@ def _are_padded_classes(texts: np.ndarray, settings: Settings) -> bool:
 
 
 def _read_target(
-    column: Column, name: str, files: TableFiles, lines: Lines, settings: Settings
+    column: Column, name: str, files: TableFiles, lines: Lines, settings: CommandOptions
 ) -> tuple[Column, list[tuple[float, str]]]:
     """Type labels that were read as text. Return them, and how each number was written."""
     assert column.categories is not None
@@ -215,15 +215,18 @@ def _read_target(
 
 
 def read_roles(
-    files: TableFiles, features: Sequence[Field], habits: Habits, settings: Settings
-) -> tuple[Sheet, Habits]:
+    files: TableFiles,
+    features: Sequence[Field],
+    column_roles: ColumnRoles,
+    settings: CommandOptions,
+) -> tuple[LabelledTable, ColumnRoles]:
     """Read the given features, and the columns that have roles or that rows are split by."""
     categorical = set(map(files.find, settings.categorical))
     roles = {}
-    for role, names in habits.roles.items():
+    for role, names in column_roles.roles.items():
         usual = {"target": ReadAs.ANY, "qid": ReadAs.CATEGORY}.get(role, ReadAs.NUMBER)
         roles[role] = [Field(n, ReadAs.CATEGORY if n in categorical else usual) for n in names]
-    target, *others = habits.roles.get("target", [""])
+    target, *others = column_roles.roles.get("target", [""])
     is_spelt = bool(target) and not others and target not in categorical
     is_spelt = is_spelt and files.first.may_hold_classes(files.first.names.index(target))
     if is_spelt:
@@ -239,7 +242,7 @@ def read_roles(
         name, column = named[0]
         if role == "target" and is_spelt:
             column, labels = _read_target(column, name, files, lines, settings)
-            habits = replace(habits, labels=labels)
+            column_roles = replace(column_roles, labels=labels)
         elif role == "time" and column.categories is not None:  # Parquet may hold dates as text.
             column = infer(column, Field(name), files.first.parser, lines.locate)
         named[0] = name, column
@@ -248,8 +251,10 @@ def read_roles(
         note(text)
     keys = {key: values.pop(key) for key in _SPLIT_KEYS if key in values}
     named_features = {each.name: column for each, column in zip(features, columns, strict=False)}
-    sheet = Sheet(named_features, values, len(lines), lines.locate, {}, keys, files.notation)
-    return sheet, habits
+    table = LabelledTable(
+        named_features, values, len(lines), lines.locate, {}, keys, files.notation
+    )
+    return table, column_roles
 
 
 def note_row_numbers(features: dict[str, Column]) -> None:
@@ -262,10 +267,10 @@ def note_row_numbers(features: dict[str, Column]) -> None:
             note(f"Column {name!r} looks like a row number; --ignore would leave it out.")
 
 
-def read_training(paths: Files, settings: Settings) -> tuple[Sheet, Habits]:
+def read_training(paths: Files, settings: CommandOptions) -> tuple[LabelledTable, ColumnRoles]:
     if is_libsvm(paths, settings):
-        return sparse_sheet(libsvm.read(paths, settings.reading())).by_query(), Habits()
+        return sparse_table(libsvm.read(paths, settings.reading())).by_query(), ColumnRoles()
     files = TableFiles(paths, settings.reading())
-    sheet, habits = read_roles(files, *choose_columns(files, settings), settings)
-    note_row_numbers(sheet.features)
-    return sheet.by_query(), habits
+    table, column_roles = read_roles(files, *choose_columns(files, settings), settings)
+    note_row_numbers(table.features)
+    return table.by_query(), column_roles

@@ -1,5 +1,5 @@
 // Turns a level's best splits into children, and a tree into records.
-// Twin: gpuboost/backends/numpy/commit.py.
+// Twin: gpuboost/backends/numpy/apply_splits.py.
 #include "gain.cuh"
 #include "hashing.cuh"
 
@@ -70,22 +70,22 @@ __device__ void open_children(const Trees& trees, int tree, int node, const Node
   int direction = trees.monotone ? trees.monotone[split.feature] : 0;
   if (direction && trees.categorical[split.feature] && split.bin) direction = -direction;
   double left_hessian = 0, right_hessian = 0;
-  for (int plane = 0; plane < trees.n_planes; ++plane) {
-    Sums left_sums = trees.left_sums[at * trees.n_planes + plane], right_sums = trees.sums[at * trees.n_planes + plane] - left_sums;
-    double2 units = trees.units[tree * trees.n_planes + plane], bounds = {};
-    if (trees.monotone && plane < trees.leaf_size) bounds = trees.bounds[at * trees.leaf_size + plane];
-    trees.sums[first * trees.n_planes + plane] = left_sums;
-    trees.sums[(first + 1) * trees.n_planes + plane] = right_sums;
-    if (plane == trees.leaf_size) break;
-    double2 left_real = in_real(left_sums, units), right_real = in_real(right_sums, units);
+  for (int channel = 0; channel < trees.n_channels; ++channel) {
+    Sums left_sums = trees.left_sums[at * trees.n_channels + channel], right_sums = trees.sums[at * trees.n_channels + channel] - left_sums;
+    double2 scales = trees.fixed_point_scale[tree * trees.n_channels + channel], bounds = {};
+    if (trees.monotone && channel < trees.leaf_size) bounds = trees.bounds[at * trees.leaf_size + channel];
+    trees.sums[first * trees.n_channels + channel] = left_sums;
+    trees.sums[(first + 1) * trees.n_channels + channel] = right_sums;
+    if (channel == trees.leaf_size) break;
+    double2 left_real = in_real(left_sums, scales), right_real = in_real(right_sums, scales);
     left_hessian += left_real.y;
     right_hessian += right_real.y;
     ChildWeights weights = child_weights(trees, left_real, right_real, bounds, direction);
     double middle = (weights.left + weights.right) / 2;
     for (int side = 0; side < 2; ++side) {
       int rise = direction * (2 * side - 1);
-      trees.weights[(first + side) * trees.leaf_size + plane] = side ? weights.right : weights.left;
-      if (trees.monotone) trees.bounds[(first + side) * trees.leaf_size + plane] = make_double2(rise > 0 ? middle : bounds.x, rise < 0 ? middle : bounds.y);
+      trees.weights[(first + side) * trees.leaf_size + channel] = side ? weights.right : weights.left;
+      if (trees.monotone) trees.bounds[(first + side) * trees.leaf_size + channel] = make_double2(rise > 0 ? middle : bounds.x, rise < 0 ? middle : bounds.y);
     }
   }
   trees.nodes[at].left = left;
@@ -98,7 +98,7 @@ __device__ void open_children(const Trees& trees, int tree, int node, const Node
 
 // With max_leaves, `spill` has `capacity` claims a tree, unless shared memory holds this level's.
 // Launch: grid (n_trees), block a multiple of 32.
-extern "C" __global__ void __launch_bounds__(512) commit_splits(Trees trees, Level level, Level children, void* spill) {
+extern "C" __global__ void __launch_bounds__(512) apply_splits(Trees trees, Level level, Level children, void* spill) {
   extern __shared__ double staged[];
   int tree = blockIdx.x, n_ranked = trees.tally[tree].x, n_splits = 0;
   i64 root = node_index(trees, tree, 0);
@@ -127,7 +127,7 @@ extern "C" __global__ void __launch_bounds__(512) commit_splits(Trees trees, Lev
 //   records  double [n_trees, n_records, RECORD_VALUE + leaf_size]
 //   sets     u32 [n_trees, n_records / 2, set_words], by rank
 // Launch: grid (any, n_trees).
-extern "C" __global__ void settle_trees(Trees trees, int n_nodes, int n_records, double* records, u32* sets) {
+extern "C" __global__ void finalize_leaves(Trees trees, int n_nodes, int n_records, double* records, u32* sets) {
   int tree = blockIdx.y, n_splits = trees.tally[tree].x;
   i64 root = node_index(trees, tree, 0);
   const Node* nodes = trees.nodes + root;
@@ -141,11 +141,11 @@ extern "C" __global__ void settle_trees(Trees trees, int n_nodes, int n_records,
     while (trees.max_leaves && nodes[leaf].parent >= 0 && nodes[nodes[leaf].parent].rank < 0) leaf = nodes[leaf].parent;
     i64 at = (i64)tree * n_records + number;
     double* record = records + at * (RECORD_VALUE + trees.leaf_size);
-    for (int plane = 0; plane < trees.leaf_size; ++plane) {
-      cover += trees.sums[(root + index) * trees.n_planes + plane].h * trees.units[tree * trees.n_planes + plane].y;
-      double value = rate * trees.weights[(root + leaf) * trees.leaf_size + plane];
-      trees.values[(root + index) * trees.leaf_size + plane] = value;
-      if (leaf == index) record[RECORD_VALUE + plane] = value;
+    for (int channel = 0; channel < trees.leaf_size; ++channel) {
+      cover += trees.sums[(root + index) * trees.n_channels + channel].h * trees.fixed_point_scale[tree * trees.n_channels + channel].y;
+      double value = rate * trees.weights[(root + leaf) * trees.leaf_size + channel];
+      trees.values[(root + index) * trees.leaf_size + channel] = value;
+      if (leaf == index) record[RECORD_VALUE + channel] = value;
     }
     if (leaf != index) continue;
     record[0] = node.feature, record[1] = node.bin, record[2] = node.missing_left;

@@ -1,0 +1,1 @@
+"""Values into bins: cuts, pages of codes, paging and sorted entries."""
