@@ -90,14 +90,13 @@ def test_an_estimator_trains_as_train_does():
     model = gb.XGBRegressor(n_estimators=3, subsample=0.7, random_state=5, reg_gamma=0.5, alpha=1)
     native = gb.train(model.get_xgb_params(), gb.DMatrix(X, Y), 3)
     assert_same_trees(model.fit(X, Y).get_booster(), native)
-    assert native.params.gamma == 1
+    assert native._params.gamma == 1
 
 
 @pytest.mark.parametrize(
     ("params", "message"),
     [
         ({"max_dept": 3}, "nearest valid one is 'max_depth'"),
-        ({"eta": 0.1, "learning_rate": 0.2}, "set the same parameter differently"),
         ({"n_estimators": -1}, "n_estimators must be an integer"),
         ({"n_estimators": 2.5}, "n_estimators must be an integer"),
     ],

@@ -63,15 +63,17 @@ static void fibre_main() { for (;;) { suspend(EXITED, 0); kernel(arguments); } }
 static void barrier(unsigned line) { suspend(AT_BARRIER, line); }
 
 static void create(unsigned id) {
-  static char* stacks[1024];
-  if (!stacks[id]) {
-    char* p = (char*)mmap(0, STACK_GUARD + STACK, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (p == MAP_FAILED || mprotect(p + STACK_GUARD, STACK, PROT_READ | PROT_WRITE)) fail("no memory for a stack");
-    stacks[id] = p + STACK_GUARD;
+  static char* stacks;
+  if (!stacks) {
+    void* all = mmap(0, 1024 * (STACK_GUARD + STACK), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (all == MAP_FAILED) fail("no memory for the stacks");
+    stacks = (char*)all;
+    // Only the first warp's have guards. Each takes two of the 65,530 mappings that Linux allows a process.
+    for (int lane = 0; lane < 32; ++lane) mprotect(stacks + lane * (STACK_GUARD + STACK), STACK_GUARD, PROT_NONE);
   }
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {stacks[id], 0, STACK - id % 128 * 320};  // staggered, or the tops all share a few cache sets
+  context.uc_stack = {stacks + id * (STACK_GUARD + STACK) + STACK_GUARD, 0, STACK - id % 128 * 320};  // staggered, or the tops all share a few cache sets
   makecontext(&context, fibre_main, 0);
   (self = fibres + id)->id = id;
   if (!_setjmp(scheduler)) setcontext(&context);
