@@ -20,12 +20,10 @@ class Entries:
     cells: Array  # int32 (n_entries), sorted.
     offsets: Array  # int32 (n_features + 1): feature f owns cells offsets[f]:offsets[f + 1].
     rest: Array  # int32 (n_features)
-    lower_bounds: (
-        Array  # float64 (n_cells + 1): a cell's least value; NaN for missing, and at the end.
-    )
-    are_bins: bool = (
-        False  # Thresholds are lower bounds, and not midpoints between a node's values.
-    )
+    # float64 (n_cells + 1): a cell's least value; NaN for missing, and at the end.
+    lower_bounds: Array
+    # Thresholds are lower bounds, and not midpoints between a node's values.
+    are_bins: bool = False
 
 
 @dataclass(frozen=True)

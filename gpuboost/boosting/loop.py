@@ -12,9 +12,7 @@ from gpuboost.util.progress import Progress
 
 _BATCH_SECONDS = 0.02  # Rounds are queued this far ahead, which also bounds the wait on Ctrl-C.
 _LONGEST_BATCH = 32
-_FIRST_CELLS = (
-    1 << 31
-)  # The first batch, which has no timing to go by, covers about so many values.
+_FIRST_CELLS = 1 << 31  # The first batch has no timing to go by, and covers so many values.
 
 
 class Rounds(Protocol):

@@ -101,9 +101,8 @@ class DMatrix:
     _codes: Callable[[], Binned | None] = staticmethod(lambda: None)
     _codes_paging: Paging | None = None
     _keeps_codes = False
-    _inferred: tuple[Schema, DMatrix | None] | None = (
-        None  # From which schema, and None for itself.
-    )
+    # From which schema, and None for itself.
+    _inferred: tuple[Schema, DMatrix | None] | None = None
 
     def __init__(
         self,

@@ -36,9 +36,8 @@ _TO_PLAIN = {
 }
 _BOOLEANS = {"true": 1.0, "false": 0.0, "": np.nan}
 _VOTERS = 2000  # Distinct values that decide a column's kind.
-_FEW_VALUES = (
-    10  # So few, such as "36 mo" and "60 mo", make good categories; many are measurements.
-)
+# So few, such as "36 mo" and "60 mo", make good categories; many are measurements.
+_FEW_VALUES = 10
 _FEW_CODES, _FEW_WORDS = 30, 5
 
 

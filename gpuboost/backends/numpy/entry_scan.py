@@ -264,9 +264,8 @@ def _best_splits(
     segment, after, left = segment[won], after[won], left[won]
     feature, is_last = segments.feature[segment], after + 1 == segments.borders[segment + 1]
     low, high = segments.cells[after], segments.cells[after + ~is_last]
-    high = np.where(
-        is_last, grouped.entries.offsets[feature + 1], high
-    )  # Whose lower bound is NaN.
+    # The cell past a feature's last has a lower bound of NaN.
+    high = np.where(is_last, grouped.entries.offsets[feature + 1], high)
     sums = np.where(left, running[:, after], present[:, after]).T
     missing_left = np.where(has_missing[segment], left, NONE_MISSING)
     return segments.slot[segment], score[won], feature, missing_left, low, high, sums
