@@ -19,9 +19,12 @@ def test_shap(tmp_path, alone):
             np.testing.assert_allclose(total, margins, atol=1e-4)
 
         frame = pd.DataFrame(X, columns=list("abcd"))
+        # shap 0.51, the last for Python 3.11, gives every class the first one's intercept.
+        is_old = tuple(map(int, shap.__version__.split(".")[:2])) <= (0, 51)
         for y in (Y, TWO, THREE):
             kind = xgb.XGBRegressor if y is Y else xgb.XGBClassifier
-            model = kind(n_estimators=5, max_depth=3).fit(frame, y)
+            base_score = 0.5 if is_old and y is THREE else None
+            model = kind(n_estimators=5, max_depth=3, base_score=base_score).fit(frame, y)
             margins = model.predict(frame, output_margin=True)
             for explainer in (
                 shap.TreeExplainer(model),
