@@ -26,9 +26,9 @@ from gpuboost.data.schema import Categories
 from gpuboost.explain.importance import get_score
 from gpuboost.metrics import make_metric
 from gpuboost.model import dump, tables
-from gpuboost.objectives import objective_class
+from gpuboost.objectives import complete_params, objective_class
 from gpuboost.output import output_home
-from gpuboost.params import Given, Params, read_params
+from gpuboost.params import Given, read_params
 from gpuboost.util.files import FilePath, naming_errors, write_atomically
 
 if TYPE_CHECKING:
@@ -242,7 +242,7 @@ class Booster(BoosterState):
             with naming_errors(fname):
                 content = Path(fname).expanduser().read_bytes()
             model, attributes = decode_model(content, os.fspath(fname))
-        kind = objective_class(model.params.get("objective", Params.objective))
+        kind = objective_class(complete_params(model.params).objective)
         decided = {"objective", "booster", "num_class", "num_target", *kind.parameters}
         decided |= {"num_parallel_tree", "multi_strategy"}
         with self._lock:

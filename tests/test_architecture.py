@@ -103,10 +103,7 @@ def test_only_objectives_know_their_names():
             isinstance(node, ast.Constant) and isinstance(node.value, str) and is_name(node.value)
         )
 
-    # The parameters have two defaults and an old spelling.
-    allowed = ["params.foreign", "params.foreign", "params.reading", "params.table"]
-    found = sorted(places(is_wrong, outside="objectives"))
-    assert [place.partition(":")[0] for place in found] == allowed, found
+    assert places(is_wrong, outside="objectives") == []
 
 
 def test_only_backends_ask_which_device_they_are():

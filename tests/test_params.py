@@ -127,7 +127,7 @@ def test_settings_nest_and_are_checked():
 def parameter_rows():
     for name, entry in PARAMETERS.items():
         alias, kind = entry.metadata["alias"], entry.metadata["kind"]
-        default = "" if entry.default in (None, ()) else f"`{entry.default}`"
+        default = "" if entry.default in (None, "", ()) else f"`{entry.default}`"
         names = f"`{name}`" + f", `{alias}`" * bool(alias)
         yield f"| {names} | {default} | {kind.allowed} | {entry.metadata['doc']} |"
 

@@ -157,20 +157,16 @@ def _parameter_value(text: str) -> Any:
 
 
 def _add_parameters(parser: argparse.ArgumentParser, command: str) -> None:
-    from gpuboost.params import PARAMETERS
+    from gpuboost.params.table import PARAMETERS, describe
 
     group = parser.add_argument_group("parameters")
     for name in PARAMETERS if command in _FITS.split() else _PARAMETERS[command]:
-        entry = PARAMETERS[name]
-        names = dict.fromkeys(filter(None, (name, entry.metadata["alias"])))
-        default = "" if entry.default in (None, ()) else f" Default: {entry.default}."
-        text = f"{entry.metadata['doc']} Takes {entry.metadata['kind'].allowed}.{default}"
         group.add_argument(
-            *map(flag_of, names),
+            *map(flag_of, filter(None, (name, PARAMETERS[name].metadata["alias"]))),
             action="append" if name == "eval_metric" else "store",
             type=str if name == "eval_metric" else _parameter_value,
             metavar="X",
-            help=text.replace("%", "%%").replace("`", ""),
+            help=describe(name).replace("%", "%%").replace("`", ""),
         )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from gpuboost.cli.arguments import ALIASES, OPTIONS, Option, UsageError, flag_of
 from gpuboost.data.files.options import ReadOptions
+from gpuboost.objectives import complete_params
 from gpuboost.params import read_params
 
 
@@ -24,6 +25,8 @@ class CommandOptions:
             rest = {name: value for name, value in layer.items() if name not in ("json", "trained")}
             self.given |= {name: rest.pop(name) for name in layer if name in OPTIONS}
             self.params |= read_params(rest)
+        if "objective" in self.params:  # Records and checkpoints hold it under today's name.
+            self.params["objective"] = complete_params(self.params).objective
 
     def __getattr__(self, name: str) -> Any:
         if name not in OPTIONS:

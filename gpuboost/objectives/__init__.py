@@ -2,13 +2,11 @@
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from gpuboost.objectives import aft, classification, cox, ranking, regression, robust
 from gpuboost.objectives.base import Objective, Task
 from gpuboost.params import Params, resolve_params
-from gpuboost.params.foreign import LEGACY_VALUES
 
 IN_XGBOOST: dict[str, type[Objective]] = {
     "reg:squarederror": regression.SquaredError,
@@ -44,11 +42,12 @@ DEFAULT_OBJECTIVES: dict[Task, str] = {
     "ranking": "rank:ndcg",
     "survival": "survival:aft",
 }
+_OLDER_NAMES = {"reg:linear": "reg:squarederror"}
 
 
 def objective_class(name: str) -> type[Objective]:
     """Return the class, whose attributes describe a loss before its parameters are known."""
-    name = LEGACY_VALUES["objective"].get(name, name)
+    name = _OLDER_NAMES.get(name, name)
     if name not in OBJECTIVES:
         nearest = difflib.get_close_matches(name, OBJECTIVES, n=1, cutoff=0)[0]
         raise ValueError(f"Unknown objective {name!r}; the nearest valid one is {nearest!r}.")
@@ -56,11 +55,12 @@ def objective_class(name: str) -> type[Objective]:
 
 
 def complete_params(values: Mapping[str, Any]) -> Params:
-    """Like `resolve_params`, and with the objective's own defaults."""
-    params = resolve_params(values)
-    defaults = objective_class(params.objective).defaults
-    unset = {name: value for name, value in defaults.items() if name not in values}
-    return replace(params, **unset) if unset else params
+    """Like `resolve_params`, and with the objective, under today's name, and its own defaults."""
+    if values.get("num_class", 0) > 1:
+        values = {"objective": "multi:softmax", **values}
+    name = values.get("objective", DEFAULT_OBJECTIVES["regression"])
+    unset = {k: v for k, v in objective_class(name).defaults.items() if k not in values}
+    return resolve_params(values, objective=_OLDER_NAMES.get(name, name), **unset)
 
 
 def make_objective(params: Params) -> Objective:

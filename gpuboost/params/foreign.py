@@ -10,12 +10,6 @@ WITHOUT_EFFECT = frozenset(
     """.split()
 )
 
-# Name: {an older value: today's}.
-LEGACY_VALUES = {
-    "objective": {"reg:linear": "reg:squarederror"},
-    "tree_method": {"gpu_hist": "hist"},
-}
-
 # Arguments of other calls, which XGBoost ignores among its parameters. Name: where it belongs.
 STRAYS = {
     name: home

@@ -39,8 +39,10 @@ def whole(low: int, high: int = 2**31 - 1) -> ValueKind:
     return ValueKind("an integer" if low < -1 else f"an integer {limit}", read)
 
 
-def one_of(*names: str) -> ValueKind:
-    return ValueKind(f"one of {', '.join(names)}", lambda value: _checked(value, value in names))
+def one_of(*names: str, **older: str) -> ValueKind:
+    """`older` has the name that each older spelling stands for."""
+    meanings = {name: name for name in names} | older
+    return ValueKind(f"one of {', '.join(names)}", lambda v: meanings[_checked(v, v in meanings)])
 
 
 def _literal(value: Any) -> Any:

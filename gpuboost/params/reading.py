@@ -10,7 +10,7 @@ from typing import Any
 
 from gpuboost.config import get_config
 from gpuboost.errors import ParameterWarning, warn
-from gpuboost.params.foreign import LEGACY_VALUES, OTHER_LIBRARIES, STRAYS, WITHOUT_EFFECT
+from gpuboost.params.foreign import OTHER_LIBRARIES, STRAYS, WITHOUT_EFFECT
 from gpuboost.params.kinds import FLAG, GROWING_UPDATERS, NAMES, ValueKind, whole
 from gpuboost.params.table import PARAMETERS, Params
 
@@ -61,8 +61,6 @@ def _read(key: str, raw: Any, kind: ValueKind) -> Any:
 def _read_known(key: str, raw: Any) -> tuple[str, Any]:
     """Return the main name and the checked value."""
     name = MAIN_NAME[key]
-    if isinstance(raw, str):
-        raw = LEGACY_VALUES.get(name, {}).get(raw, raw)
     value = _read(key, raw, PARAMETERS[name].metadata["kind"])
     return ("gamma", 2 * value) if name == "reg_gamma" else (name, value)
 
@@ -113,11 +111,12 @@ def read_params(given: Given | None) -> dict[str, Any]:
     return values
 
 
-def resolve_params(values: Mapping[str, Any]) -> Params:
-    """Complete the result of `read_params` with the defaults that depend on other parameters."""
-    if values.get("num_class", 0) > 1:
-        values = {"objective": "multi:softmax", **values}
-    resolved = dict(values)
+def resolve_params(values: Mapping[str, Any], **implied: Any) -> Params:
+    """Complete the result of `read_params` with the defaults that depend on other parameters.
+
+    `implied` is what the objective adds; see `objectives.complete_params`.
+    """
+    resolved = {**values, **implied}
     if resolved.get("booster") == "gblinear":
         resolved = {"learning_rate": 0.5, "reg_lambda": 0.0} | resolved
     if resolved.get("tree_method") == "auto":

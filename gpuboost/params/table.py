@@ -59,7 +59,8 @@ def _param(
 class Params:
     """Checked parameters under their main names."""
 
-    objective: str = _param("reg:squarederror", TEXT, "The loss to minimise.")
+    objective: str = _param(
+        "", TEXT, "The loss to minimise; squared error by default, or softmax given `num_class`.")
     booster: str = _param("gbtree", one_of("gbtree", "dart", "gblinear"), "The kind of model.")
     device: str = _param("auto", DEVICE, "Where to train and predict.")
     seed: int = _param(
@@ -100,7 +101,8 @@ class Params:
     max_delta_step: float = _param(
         0.0, NON_NEGATIVE, "Largest leaf weight; 0 means no limit; 0.7 by default for Poisson.")
     tree_method: str = _param(
-        "hist", one_of("auto", "hist", "approx", "exact"), "Source of candidate splits.", TREES)
+        "hist", one_of("auto", "hist", "approx", "exact", gpu_hist="hist"),
+        "Source of candidate splits.", TREES)
     max_bin: int = _param(256, whole(2, 4096), "Most bins for a feature; see `sketch_eps`.", TREES)
     sketch_eps: float | None = _param(
         None, FRACTION, "Hessian rank between candidates; 1/`max_bin` by default.", APPROX)
@@ -184,3 +186,10 @@ class Params:
 
 
 PARAMETERS = {entry.name: entry for entry in fields(Params) if entry.metadata}
+
+
+def describe(name: str) -> str:
+    """Return a parameter's help: its meaning, its values and its default."""
+    entry = PARAMETERS[name]
+    default = "" if entry.default in (None, "", ()) else f" Default: {entry.default}."
+    return f"{entry.metadata['doc']} Takes {entry.metadata['kind'].allowed}.{default}"

@@ -13,7 +13,7 @@ from gpuboost.model.file.learner import SCHEMA_VERSION
 from gpuboost.model.file.objective import as_text, params_to_json, shortest, write_objective
 from gpuboost.model.model import Model
 from gpuboost.objectives import complete_params, objective_class
-from gpuboost.params import PARAMETERS, Params, read_params
+from gpuboost.params import Params, read_params
 from gpuboost.params.kinds import GROWING_UPDATERS
 from gpuboost.params.reading import MAIN_NAME
 
@@ -144,8 +144,9 @@ def read_config(config: str) -> dict[str, Any]:
     for name, value in edited.items():
         edited[name] = shortest(value) if isinstance(value, float) else value
     chosen = read_params(base) | edited
+    defaults = complete_params({})
     return {
         name: value
         for name, value in chosen.items()
-        if name in values or name in edited or value != PARAMETERS[name].default
+        if name in values or name in edited or value != getattr(defaults, name)
     }

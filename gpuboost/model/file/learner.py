@@ -23,8 +23,8 @@ from gpuboost.model.file.view import View, model_of, view_of
 from gpuboost.model.forest import Forest, offsets_of
 from gpuboost.model.model import Linear, Model
 from gpuboost.model.unseen import send_unseen
-from gpuboost.objectives import objective_class
-from gpuboost.params import Params, read_params, resolve_params
+from gpuboost.objectives import complete_params, objective_class
+from gpuboost.params import Params, read_params
 
 SCHEMA_VERSION = [3, 4, 1]
 _MAX_OUTPUTS = 2**20
@@ -118,7 +118,7 @@ def _is_right_heavier(forest: Forest) -> np.ndarray:
 
 def _check_outputs(model: Model, view: View) -> None:
     """Refuse parameters that call for another model than the file holds."""
-    params = resolve_params(model.params)
+    params = complete_params(model.params)
     n_outputs = model.n_outputs
     if params.objective != view.objective or (params.booster == "gblinear") != bool(view.linear):
         raise ValueError(f"its attribute {attribute.NAME} names another objective or booster")
@@ -156,7 +156,7 @@ def _read_learner(learner: Section) -> tuple[View, dict[str, Any], Section]:
         if forest.leaf_size > 1:
             params["multi_strategy"] = "multi_output_tree"
     params = read_params(params)
-    objective = resolve_params(params).objective
+    objective = complete_params(params).objective
     view = View(objective, n_features, np.resize(scores, n_outputs), forest, linear)
     return view, params, body
 

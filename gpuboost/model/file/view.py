@@ -9,7 +9,6 @@ from gpuboost.data.schema import Schema
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Linear, Model
 from gpuboost.objectives import complete_params, make_objective
-from gpuboost.params import resolve_params
 from gpuboost.util.float32 import narrow, narrow_thresholds, widen_thresholds
 
 
@@ -30,7 +29,7 @@ def base_score_of(model: Model) -> np.ndarray:
 
 
 def view_of(model: Model) -> View:
-    params = resolve_params(model.params)
+    params = complete_params(model.params)
     forest = model.forest
     linear = model.linear
     forest = replace(
