@@ -4,9 +4,20 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack
 
 logger = logging.getLogger("gpuboost")
+
+
+class Settings(TypedDict, total=False):
+    """What `set_config` takes."""
+
+    verbosity: int | None
+    output_type: Literal["xgboost", "input"] | None
+    nthread: int | None
+    use_rmm: bool | None
+    use_cuda_async_pool: bool | None
+
 
 # The last three tune XGBoost's allocators and threads; they are stored and have no effect.
 _DEFAULTS = {
@@ -25,7 +36,7 @@ def get_config() -> dict[str, Any]:
     return dict(_settings.get(_DEFAULTS))
 
 
-def set_config(**settings: Any) -> None:
+def set_config(**settings: Unpack[Settings]) -> None:
     """Change settings for the current thread or task.
 
     Parameters
@@ -48,7 +59,7 @@ def set_config(**settings: Any) -> None:
 
 
 @contextmanager
-def config_context(**settings: Any) -> Iterator[None]:
+def config_context(**settings: Unpack[Settings]) -> Iterator[None]:
     """Change settings inside a `with` block."""
     before = get_config()
     set_config(**settings)

@@ -13,7 +13,7 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.evaluation import CustomMetric
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
-from gpuboost.data.labels import are_fractions, decode_labels, find_classes, is_text, read_labels
+from gpuboost.data.labels import are_fractions, is_text, read_labels, survey_classes
 from gpuboost.data.matrix import DMatrix, matrix_for
 from gpuboost.data.splits import Split, SplitKeys, looks_forward
 from gpuboost.explain.curves import plot_metric
@@ -22,7 +22,7 @@ from gpuboost.model.averaging import average_models
 from gpuboost.objectives import objective_class
 from gpuboost.output import to_output
 from gpuboost.params import DEFAULT_ROUNDS, Given, check_round_count, read_params
-from gpuboost.plan import DataSet, FitPlan
+from gpuboost.plan import DataSet, FitPlan, decide_labels
 
 
 class _Parts(NamedTuple):
@@ -56,8 +56,8 @@ class CVResult(_Parts):
     def predict(self, X: Any, base_margin: Any = None) -> Array:
         """Predict new rows with `booster`. A frame's classes come back as its labels."""
         booster = self.booster
-        if (classes := booster._model.classes) is not None:
-            return decode_labels(booster._objective.decide(self._margin(X, base_margin)), classes)
+        if booster._model.classes is not None:
+            return decide_labels(booster, self._margin(X, base_margin))
         return booster.predict(matrix_for(booster._model.schema, X, base_margin=base_margin))
 
     def predict_proba(self, X: Any, base_margin: Any = None) -> Array:
@@ -136,8 +136,7 @@ def _read_frame(plan: FitPlan, X: Any, label: Any, info: dict[str, Any]) -> tupl
         raise ValueError("Ranking needs each row's query: pass qid.")
     has_classes = task == "multiclass" or (task == "binary" and not are_fractions(labels))
     if has_classes or (task is None and is_text(labels)):
-        n_labels = 1 if labels.ndim == 1 else labels.shape[1]
-        plan = plan.with_classes(find_classes(labels, "label"), n_labels, "label")
+        plan = plan.with_classes(*survey_classes(label, "label"), "label")
     return plan, plan.matrix(DataSet(X, label, info, "label"))
 
 

@@ -1,6 +1,5 @@
 """An MLflow flavour that serves raw frames: text columns go in, and the fitted labels come out."""
 
-import json
 import os
 import re
 import sys
@@ -17,6 +16,7 @@ import gpuboost
 from gpuboost.booster import Booster
 from gpuboost.intervals import check_coverage
 from gpuboost.sklearn import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor, XGBModel
+from gpuboost.sklearn.fitted import saved_kind
 
 __all__ = ["load_model", "log_model", "save_model"]
 
@@ -33,10 +33,7 @@ _METHODS = ("predict", "predict_proba", "predict_interval")
 def _estimator(file: str | Path, device: str) -> XGBModel:
     """Open a file as the kind of estimator that saved it; a Booster's, by its task."""
     booster = Booster(model_file=file)
-    kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
-    if kind is None:
-        has_classes = booster._model.classes is not None
-        kind = "classifier" if has_classes else "regressor"
+    kind = saved_kind(booster) or ("regressor" if booster._model.classes is None else "classifier")
     estimator = _ESTIMATORS[kind](device=device)
     estimator.load_model(file)
     return estimator
@@ -151,20 +148,8 @@ def log_model(
     registered_model_name: str | None = None,
 ) -> Any:
     """Log a model to the active MLflow run, as `save_model` writes it. Return its `ModelInfo`."""
-    return mlflow.models.Model.log(
-        artifact_path=None,
-        name=name,
-        flavor=sys.modules[__name__],
-        registered_model_name=registered_model_name,
-        metadata=metadata,
-        model=model,
-        method=method,
-        coverage=coverage,
-        base_margin_column=base_margin_column,
-        signature=signature,
-        input_example=input_example,
-        pip_requirements=pip_requirements,
-    )
+    given = dict(locals())
+    return mlflow.models.Model.log(artifact_path=None, flavor=sys.modules[__name__], **given)
 
 
 def load_model(model_uri: str | os.PathLike[str], device: str = "auto") -> XGBModel | Booster:

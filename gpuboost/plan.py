@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gpuboost.backends import CPU, home_of
+from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
 from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.evaluation import CustomMetric
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.batches import Reader
 from gpuboost.data.info import RowInfo
-from gpuboost.data.labels import encode_labels, read_labels
+from gpuboost.data.labels import decode_labels, encode_labels, read_labels
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.splits import NO_KEYS, Split, SplitKeys, hold_out, make_folds
 from gpuboost.model.model import Model
@@ -62,6 +63,11 @@ def classes_of(model: Model) -> np.ndarray:
     if model.classes is not None:
         return model.classes
     return np.arange(model.n_outputs if model.objective.is_multiclass else 2)
+
+
+def decide_labels(booster: Booster, margin: Array) -> Array:
+    """Return the label that a classifier gives each row of `predict`'s margins."""
+    return decode_labels(booster._objective.decide(margin), classes_of(booster._model))
 
 
 def _are_indices(classes: np.ndarray, count: int) -> bool:

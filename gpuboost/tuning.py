@@ -260,7 +260,7 @@ def tune(
     settings = _settings(plan, grid, data.num_row())
     plans = [_plan_for(plan, setting) for setting in settings]  # Bad values fail before any work.
     search = _Search(plan, data, folds, time_limit)
-    with data._keeping_codes():
+    with data._for_training()._kept.holding():
         for setting, own in zip(settings, plans, strict=True):
             search.trials.append(search.run(setting, own))
             search.show(len(settings))

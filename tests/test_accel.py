@@ -198,6 +198,8 @@ SAVE = """
         ),
         xgb.XGBRanker(n_estimators=3).fit(frame, THREE, qid=np.arange(300) // 30),
         xgb.XGBRFRegressor(n_estimators=3).fit(frame, Y),
+        xgb.XGBRegressor(n_estimators=3, objective="reg:quantileerror", quantile_alpha=[0.2, 0.8])
+        .fit(frame, Y),
     ]
     booster = xgb.train({"objective": "count:poisson", "max_depth": 1},
                         xgb.DMatrix(frame, THREE), 3)
@@ -215,6 +217,7 @@ OPEN = """
     assert list(models[1].classes_) == [0, 1, 2]
     assert models[1].predict_proba(frame).shape == (300, 3)
     assert clone(models[1]).fit(frame, TWO).max_depth == unfitted.fit(X, Y).max_depth == 2
+    assert clone(models[5]).fit(X, Y).predict(X).shape == (300, 2)
     for each in (booster, xgb.Booster(model_file="model.json")):
         np.testing.assert_allclose(each.inplace_predict(frame), expected[1], rtol=1e-5)
     booster.update(xgb.DMatrix(frame, THREE), 3)

@@ -1,12 +1,18 @@
 """The package's names are the same to an editor and to a program, and load only when used."""
 
 import ast
+import inspect
 import subprocess
 import sys
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
+import jedi
+import pytest
+
 import gpuboost
+from gpuboost.params import PARAMETERS
 
 
 def declared():
@@ -35,3 +41,15 @@ def test_build_info_says_whether_a_gpu_can_be_used(device):
     assert info["USE_CUDA"] == info["DEVICE"].startswith("cuda")
     assert info["USE_CUDA"] or device == "cpu"
     assert info["GPUBOOST_VERSION"] == gpuboost.__version__
+
+
+@pytest.mark.parametrize(
+    "name", [*(n for n in gpuboost.__all__ if n.startswith(("XGB", "GPU"))), "dask.DaskXGBRanker"]
+)
+def test_an_editor_completes_every_parameter_of_an_estimator(name):
+    project = jedi.Project(Path(gpuboost.__file__).parents[1])
+    (shown,) = jedi.Script(f"import gpuboost\ngpuboost.{name}(", project=project).get_signatures()
+    completed = {each.name for each in shown.params}
+    named = set(inspect.signature(attrgetter(name)(gpuboost)).parameters) - {"kwargs"}
+    assert named <= completed
+    assert all({key, entry.metadata["alias"]} & named for key, entry in PARAMETERS.items())

@@ -3,7 +3,6 @@
 So what a program saves under the accelerator opens without it, and the other way round.
 """
 
-import inspect
 import json
 from collections.abc import Callable
 from functools import cache
@@ -14,12 +13,16 @@ import numpy as np
 from gpuboost import callback, sklearn
 from gpuboost.booster import Booster
 from gpuboost.model.file import ubjson
+from gpuboost.params import PARAMETERS
+from gpuboost.sklearn.arguments import EstimatorArguments
 
 State = dict[str, Any]
 _CALLBACKS = "EarlyStopping EvaluationMonitor LearningRateScheduler TrainingCheckPoint".split()
 # XGBoost's handle is the UBJSON object {"Config": ..., "Model": ...}, in that order.
 _MODEL_KEY = b"L" + len("Model").to_bytes(8, "big") + b"Model"
 _OWN_PARAMS = "gpuboost_params"  # XGBoost keeps it as an attribute, and never reads it.
+_UNNAMED = [n for n in PARAMETERS if n in vars(EstimatorArguments)]
+
 _get_booster_state = Booster.__getstate__
 _set_booster_state = Booster.__setstate__
 _get_estimator_state: Callable[..., Any] = sklearn.XGBModel.__getstate__
@@ -52,18 +55,18 @@ def _unpickle_booster(booster: Booster, state: State) -> None:
 
 
 def _pickle_estimator(estimator: sklearn.XGBModel) -> State:
-    state = _get_estimator_state(estimator)
-    return state | (
-        {"n_classes_": estimator.n_classes_} if hasattr(estimator, "n_classes_") else {}
-    )
+    """XGBoost keeps in `kwargs` the parameters that its estimators do not name."""
+    state = dict(_get_estimator_state(estimator))
+    others = {name: state.pop(name) for name in _UNNAMED if state.get(name) is not None}
+    if others:
+        state["kwargs"] = others | state.get("kwargs", {})
+    if hasattr(estimator, "n_classes_"):
+        state["n_classes_"] = estimator.n_classes_
+    return state
 
 
 def _unpickle_estimator(estimator: sklearn.XGBModel, state: State) -> None:
-    """XGBoost's estimators lack the arguments that gpuboost adds, and store n_classes_."""
-    arguments = inspect.signature(sklearn.XGBModel).parameters.values()
-    defaults = {each.name: each.default for each in arguments if each.default is not each.empty}
-    stored = {name: value for name, value in state.items() if name != "n_classes_"}
-    _set_estimator_state(estimator, defaults | stored)
+    _set_estimator_state(estimator, {k: v for k, v in state.items() if k != "n_classes_"})
 
 
 @cache

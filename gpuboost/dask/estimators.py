@@ -13,7 +13,7 @@ from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import find_client, partitions_of
 from gpuboost.dask.prediction import map_predictions
 from gpuboost.dask.training import run_plan
-from gpuboost.data.labels import find_classes, read_labels
+from gpuboost.data.labels import survey_classes
 from gpuboost.data.splits import SplitKeys
 from gpuboost.data.stream import Batch
 from gpuboost.plan import DataSet, Fit, FitPlan, read_sets
@@ -25,22 +25,17 @@ from gpuboost.sklearn import (
     XGBRFClassifier,
     XGBRFRegressor,
 )
-from gpuboost.sklearn.arguments import document_parameters
+from gpuboost.sklearn.constructor import with_arguments
 from gpuboost.sklearn.fitted import IterationRange
 
 
-def _call_locally(
-    kind: type[XGBModel],
-    missing: float,
-    method: str,
-    options: dict[str, Any],
-    booster: Booster,
-    batch: Batch,
+def _predict_locally(
+    local: type[XGBModel], missing: float, options: tuple[Any, ...], booster: Booster, batch: Batch
 ) -> Array:
-    local = kind(missing=missing)
-    local._Booster = booster
-    margin = {"base_margin": batch["base_margin"]} if "base_margin" in batch else {}
-    return getattr(local, method)(batch["data"], **options, **margin)
+    estimator = local(missing=missing)
+    estimator._Booster = booster
+    kind, validate, rounds = options
+    return estimator._predict(batch["data"], kind, validate, batch.get("base_margin"), rounds)
 
 
 class _OnDask(XGBModel):
@@ -80,37 +75,17 @@ class _OnDask(XGBModel):
                 **rows.info,
             )
 
-        self.__dict__.pop("_calibration_rows", None)  # The validation rows stay on the workers.
+        self._calibration_rows = None  # The validation rows stay on the workers.
         return run_plan(self.client, plan, *read_sets(matrix, training, evals))
 
-    def _map(self, method: str, X: Any, **options: Any) -> Any:
+    def _predict(
+        self, X: Any, kind: str, validate: bool, base_margin: Any, iteration_range: IterationRange
+    ) -> Array:
         if not dask.is_dask_collection(X):
-            return getattr(self._local, method)(self, X, **options)
-        base_margin = options.pop("base_margin", None)
-        call = partial(_call_locally, self._local, self.missing, method, options)
+            return super()._predict(X, kind, validate, base_margin, iteration_range)
+        options = kind, validate, iteration_range
+        call = partial(_predict_locally, self._local, self.missing, options)
         return map_predictions(self.get_booster(), call, X, base_margin)
-
-    def predict(
-        self,
-        X: Any,
-        output_margin: bool = False,
-        validate_features: bool = True,
-        base_margin: Any = None,
-        iteration_range: IterationRange = None,
-    ) -> Any:
-        """Return the local estimator's `predict` for each partition, lazily."""
-        return self._map(
-            "predict",
-            X,
-            output_margin=output_margin,
-            validate_features=validate_features,
-            base_margin=base_margin,
-            iteration_range=iteration_range,
-        )
-
-    def apply(self, X: Any, iteration_range: IterationRange = None) -> Any:
-        """Return the leaf that each row reaches in each tree, lazily."""
-        return self._map("apply", X, iteration_range=iteration_range)
 
 
 def _is_column(X: Any, key: Any) -> bool:
@@ -127,10 +102,7 @@ class _Scored(_OnDask):
 
 
 def _classes_in(part: Any) -> tuple[np.ndarray, int] | None:
-    if not part.shape[0]:
-        return None
-    labels = read_labels(part)
-    return find_classes(labels), 1 if labels.ndim == 1 else labels.shape[1]
+    return survey_classes(part) if part.shape[0] else None
 
 
 class _Classifier(_Scored):
@@ -139,61 +111,38 @@ class _Classifier(_Scored):
         found = [each for each in self.client.compute(tasks, sync=True) if each is not None]
         if not found:
             raise ValueError("y has no rows; it needs at least one.")
-        return find_classes(read_labels(np.concatenate([each for each, _ in found]))), found[0][1]
-
-    def predict_proba(
-        self,
-        X: Any,
-        validate_features: bool = True,
-        base_margin: Any = None,
-        iteration_range: IterationRange = None,
-    ) -> Any:
-        """Return a column of probabilities for each of `classes_`, lazily."""
-        options = {"validate_features": validate_features, "iteration_range": iteration_range}
-        return self._map("predict_proba", X, base_margin=base_margin, **options)
-
-    def decision_function(
-        self,
-        X: Any,
-        *,
-        validate_features: bool = True,
-        base_margin: Any = None,
-        iteration_range: IterationRange = None,
-    ) -> Any:
-        """Return margins, lazily: one a row for two classes, and otherwise one for each class."""
-        options = {"validate_features": validate_features, "iteration_range": iteration_range}
-        return self._map("decision_function", X, base_margin=base_margin, **options)
+        return survey_classes(np.concatenate([each for each, _ in found]))[0], found[0][1]
 
 
-@document_parameters()
+@with_arguments
 class DaskXGBRegressor(_Scored, XGBRegressor):
     """`XGBRegressor` for Dask arrays and frames. It fits on `client`, and predicts lazily."""
 
     _local = XGBRegressor
 
 
-@document_parameters()
+@with_arguments
 class DaskXGBRFRegressor(_Scored, XGBRFRegressor):
     """`XGBRFRegressor` for Dask arrays and frames. It fits on `client`, and predicts lazily."""
 
     _local = XGBRFRegressor
 
 
-@document_parameters()
+@with_arguments
 class DaskXGBClassifier(_Classifier, XGBClassifier):
     """`XGBClassifier` for Dask arrays and frames. It fits on `client`, and predicts lazily."""
 
     _local = XGBClassifier
 
 
-@document_parameters()
+@with_arguments
 class DaskXGBRFClassifier(_Classifier, XGBRFClassifier):
     """`XGBRFClassifier` for Dask arrays and frames. It fits on `client`, and predicts lazily."""
 
     _local = XGBRFClassifier
 
 
-@document_parameters()
+@with_arguments
 class DaskXGBRanker(_OnDask, XGBRanker):
     """`XGBRanker` on Dask. Queries are given by `qid`, or by a frame's column of that name."""
 

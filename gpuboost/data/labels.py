@@ -109,6 +109,12 @@ def find_classes(labels: Array, name: str = "y") -> np.ndarray:
     return classes
 
 
+def survey_classes(y: Any, name: str = "y") -> tuple[np.ndarray, int]:
+    """Return the distinct labels, and the number of labels a row."""
+    labels = read_labels(y, name)
+    return find_classes(labels, name), 1 if labels.ndim == 1 else labels.shape[1]
+
+
 def _look_up(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Return float32 indices, with -1 for an unknown label."""
     index = {label: float(place) for place, label in enumerate(classes.tolist())}

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +18,8 @@ from gpuboost.collective import SOLO, Collective
 from gpuboost.data.batches import ChainedTable, Reader, read_data
 from gpuboost.data.binary import write_binary
 from gpuboost.data.binning.binned import Binned, bin_table, store_table
-from gpuboost.data.binning.cuts import find_cuts
-from gpuboost.data.binning.paging import Cache, Paging
+from gpuboost.data.binning.kept import KeptBins
+from gpuboost.data.binning.paging import Cache
 from gpuboost.data.columns import as_array
 from gpuboost.data.inference import infer_schema
 from gpuboost.data.info import PER_ROW, RowInfo
@@ -34,13 +33,6 @@ from gpuboost.output import output_home
 from gpuboost.params import Params
 
 _FLOAT_FIELDS = (*PER_ROW, "feature_weights")
-
-
-class _KnownCuts(NamedTuple):
-    cuts: Cuts
-    max_bin: int
-    weight: Array | None
-    schema: Schema
 
 
 def _checked_field(field: str) -> str:
@@ -97,10 +89,6 @@ class DMatrix:
     _info: RowInfo  # Replaced, never changed, so that its identity tells whether a cache is fresh.
     _collective: Collective = SOLO  # Joins the workers that hold the other rows.
     _cache = Cache()
-    _known_cuts: _KnownCuts | None = None
-    _codes: Callable[[], Binned | None] = staticmethod(lambda: None)
-    _codes_paging: Paging | None = None
-    _keeps_codes = False
     # From which schema, and None for itself.
     _inferred: tuple[Schema, DMatrix | None] | None = None
 
@@ -129,16 +117,7 @@ class DMatrix:
         table, self._schema, self._info = read_data(data, reader)
         self._table = table.snapshot()
         self._cache = cache_of(data)
-        self.set_info(
-            label=label,
-            weight=weight,
-            base_margin=base_margin,
-            group=group,
-            qid=qid,
-            label_lower_bound=label_lower_bound,
-            label_upper_bound=label_upper_bound,
-            feature_weights=feature_weights,
-        )
+        self._set_fields(locals())
 
     def __repr__(self) -> str:
         info = self._info
@@ -180,17 +159,9 @@ class DMatrix:
         matrix._info, matrix._collective = self._info, self._collective
         return matrix
 
-    @contextmanager
-    def _keeping_codes(self) -> Iterator[None]:
-        """Keep the codes from one fit to the next, on any device, while the block runs."""
-        matrix = self._for_training()
-        matrix._keeps_codes = True
-        try:
-            yield
-        finally:
-            matrix._keeps_codes = False
-            if (codes := matrix._codes()) is not None:
-                matrix._remember(codes, matrix._codes_paging)
+    @cached_property
+    def _kept(self) -> KeptBins:
+        return KeptBins()
 
     @property
     def _suits_bins(self) -> bool:
@@ -198,39 +169,27 @@ class DMatrix:
         return not (isinstance(self._table, SparseTable) and self._table.too_wide_for_bins)
 
     def _cuts(self, backend: Backend, params: Params) -> Cuts:
-        """Return the matrix's own cuts, which stand until its weights or its schema change."""
-        known, weight, max_bin = self._known_cuts, self._info.row_weight, params.max_bin
-        is_same = known and known.weight is weight and known.schema is self._schema
-        if not (known and is_same and known.max_bin == max_bin):
-            cuts = find_cuts(backend, self._table, self._schema, weight, max_bin, self._collective)
-            known = self._known_cuts = _KnownCuts(cuts, max_bin, weight, self._schema)
-        return known.cuts
+        """Return the matrix's own cuts."""
+        rows = self._table, self._schema, self._info.row_weight
+        return self._kept.cuts(backend, *rows, params.max_bin, self._collective)
 
     def _binned(self, backend: Backend, params: Params, cuts: Cuts | None = None) -> Binned:
         """Return the codes under the given cuts, or else under the matrix's own."""
         cuts = cuts or self._cuts(backend, params)
-        known = self._codes()
         paging = params.paging
-        is_same = known and known.backend is backend and known.cuts.same_as(cuts)
-        if known and is_same and self._codes_paging == paging:
-            return known
-        vars(self).pop("_codes", None)  # Free the old codes first.
-        del known
-        if paging is None:
-            return self._remember(bin_table(backend, self._table, cuts), paging)
-        stored = store_table(backend, self._table, cuts, paging, self._cache)
-        return self._remember(stored.holding(paging.held_share), paging)
 
-    def _remember(self, codes: Binned, paging: Paging | None) -> Binned:
-        """A GPU bins quickly and has little memory, so its codes last only as long as their fit."""
-        is_kept = self._keeps_codes or codes.backend.keeps_codes
-        self._codes = (lambda: codes) if is_kept else weakref.ref(codes)
-        self._codes_paging = paging
-        return codes
+        def make() -> Binned:
+            if paging is None:
+                return bin_table(backend, self._table, cuts)
+            return store_table(backend, self._table, cuts, paging, self._cache).holding(
+                paging.held_share
+            )
+
+        return self._kept.binned(backend, cuts, paging, make)
 
     def _binned_bytes(self, backend: Backend) -> int:
         """Return the bytes of this matrix's codes that are already on a device."""
-        found = {id(each): each for each in (self._table, self._codes())}.values()
+        found = {id(each): each for each in (self._table, self._kept.codes)}.values()
         return sum(b.device_bytes for b in found if isinstance(b, Binned) and b.backend is backend)
 
     def _held_table(self, verb: str) -> DenseTable | FrameTable | SparseTable:
@@ -301,8 +260,7 @@ class DMatrix:
             raise ValueError("Very wide sparse data is trained on from its entries, without cuts.")
         backend = select_backend("auto", data._table.home, quiet=True)
         with backend.activate():
-            params = Params(max_bin=data._known_cuts.max_bin) if data._known_cuts else Params()
-            cuts = data._cuts(backend, params)
+            cuts = data._cuts(backend, Params(max_bin=data._kept.max_bin or Params.max_bin))
         edges = [
             lower_bounds[1:-1] if is_categorical else np.append(lower_bounds[1:], np.inf)
             for lower_bounds, is_categorical in zip(
@@ -341,19 +299,14 @@ class DMatrix:
         feature_weights: Any = None,
     ) -> None:
         """Replace those of the constructor's arguments that are given."""
-        info = self._info.updated(
-            group,
-            qid,
-            groups_may_follow=True,
-            label=label,
-            weight=weight,
-            base_margin=base_margin,
-            label_lower_bound=label_lower_bound,
-            label_upper_bound=label_upper_bound,
-            feature_weights=feature_weights,
-        )
-        self._schema = self._schema.relabelled(feature_names, feature_types)
-        self._info = info
+        schema = self._schema.relabelled(feature_names, feature_types)
+        self._set_fields(locals())
+        self._schema = schema
+
+    def _set_fields(self, arguments: dict[str, Any]) -> None:
+        """Take the labels, weights and the like from among a call's arguments."""
+        given = {name: arguments[name] for name in (*_FLOAT_FIELDS, "group", "qid")}
+        self._info = self._info.updated(groups_may_follow=True, **given)
 
     def set_float_info(self, field: str, data: Any) -> None:
         """Set label, weight, base_margin, a label bound or feature_weights, by name."""

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from gpuboost.backends import select_backend
@@ -32,6 +33,8 @@ class QuantileDMatrix(DMatrix):
         Where the bins are kept: "auto" by default, "cpu", "cuda" or "cuda:N".
     memory_limit
         Bins that would not leave room for a fit, on the device or under this limit, are paged.
+    cache_host_ratio
+        The least share of paged bins that a fit leaves off the GPU.
     max_quantile_batches
         Accepted for XGBoost's sake: bins come from a sample of fixed size.
     """
@@ -39,7 +42,6 @@ class QuantileDMatrix(DMatrix):
     _ref: "weakref.ref[DMatrix] | None" = None
     _n_stored: int | None = None  # Of sparse data, whose bins do not show what was absent.
     _is_external = False
-    _most_held = 1.0  # The largest share of stored pages that a fit keeps on the device.
 
     def __init__(
         self,
@@ -64,11 +66,16 @@ class QuantileDMatrix(DMatrix):
         feature_weights: Any = None,
         enable_categorical: bool = True,
         max_quantile_batches: int | None = None,
+        cache_host_ratio: float | None = None,
         data_split_mode: int = 0,
     ) -> None:
+        arguments = dict(locals())
         refuse_column_split(data_split_mode)
         if ref is not None and not isinstance(ref, DMatrix):
             raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}.")
+        if not 0 <= (cache_host_ratio or 0) <= 1:
+            raise ValueError(f"cache_host_ratio must be in [0, 1], not {cache_host_ratio!r}.")
+        self._most_held = 1 - (cache_host_ratio or 0)
         if isinstance(ref, QuantileDMatrix):
             max_bin = ref.max_bin if max_bin is None else max_bin
             if device is None and isinstance(ref._table, Binned):
@@ -84,16 +91,7 @@ class QuantileDMatrix(DMatrix):
         like = None if ref is None else ref._schema
         reader = Reader(missing, feature_names, feature_types, enable_categorical, like)
         self._table, self._schema, self._info = read_data(data, reader)
-        self.set_info(
-            label=label,
-            weight=weight,
-            base_margin=base_margin,
-            group=group,
-            qid=qid,
-            label_lower_bound=label_lower_bound,
-            label_upper_bound=label_upper_bound,
-            feature_weights=feature_weights,
-        )
+        self._set_fields(arguments)
         self._bin(ref, params, nthread or 0)
 
     def _bin(self, ref: DMatrix | None, params: Params, n_threads: int) -> None:
@@ -166,48 +164,16 @@ class QuantileDMatrix(DMatrix):
                 self._lay_out(backend, self._table.cuts, paging)
             if not isinstance(self._table.pages, StoredPages):
                 return self._table
-            shared = self._codes()
-            if shared is None or shared.backend is not backend or self._codes_paging != paging:
-                share = min(paging.held_share if paging else 1.0, self._most_held)
-                shared = self._remember(self._table.holding(share), paging)
-            return shared
+            share = min(paging.held_share if paging else 1.0, self._most_held)
+            hold = partial(self._table.holding, share)
+            return self._kept.binned(backend, self._table.cuts, paging, hold)
 
 
 class ExtMemQuantileDMatrix(QuantileDMatrix):
     """A QuantileDMatrix whose bins wait in host memory or a file, as its DataIter chooses.
 
     A fit on a GPU keeps as many of them there as it has room for, and at most the share
-    1 − `cache_host_ratio`. The other arguments are `QuantileDMatrix`'s.
+    1 − `cache_host_ratio`. The arguments are `QuantileDMatrix`'s.
     """
 
     _is_external = True
-
-    def __init__(
-        self,
-        data: Any,
-        *,
-        missing: float | None = None,
-        nthread: int | None = None,
-        max_bin: int | None = None,
-        ref: DMatrix | None = None,
-        enable_categorical: bool = True,
-        max_quantile_batches: int | None = None,
-        cache_host_ratio: float | None = None,
-        device: str | None = None,
-        memory_limit: int | str | None = None,
-        **row_info: Any,
-    ) -> None:
-        if cache_host_ratio is not None and not 0 <= cache_host_ratio <= 1:
-            raise ValueError(f"cache_host_ratio must be in [0, 1], not {cache_host_ratio!r}.")
-        self._most_held = 1 - (cache_host_ratio or 0)
-        super().__init__(
-            data,
-            missing=missing,
-            nthread=nthread,
-            max_bin=max_bin,
-            ref=ref,
-            enable_categorical=enable_categorical,
-            device=device,
-            memory_limit=memory_limit,
-            **row_info,
-        )

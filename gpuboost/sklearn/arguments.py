@@ -1,19 +1,16 @@
 """The estimators' constructor arguments, and how they become training parameters."""
 
-import inspect
-import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, partialmethod
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from gpuboost.callback import TrainingCallback
-from gpuboost.params import PARAMETERS
+from gpuboost.params.table import PARAMETERS, describe
+from gpuboost.sklearn.constructor import complete_signature, declared_arguments, with_arguments
 
 Metric = str | Callable[..., float]
-Estimator = TypeVar("Estimator", bound=type[BaseEstimator])
 
 # The arguments that are no training parameter, or that take more here than in `train`.
 _DESCRIPTIONS = {
@@ -40,130 +37,119 @@ _DESCRIPTIONS = {
 }
 
 # Older programs pass use_label_encoder. Labels always go in and come out as given.
-_NOT_FOR_TRAIN = {*_DESCRIPTIONS, "use_label_encoder"} - {
-    "objective",
-    "eval_metric",
-    "validate_parameters",
-}
+_NOT_FOR_TRAIN = {*_DESCRIPTIONS, "use_label_encoder"} - {*PARAMETERS, "validate_parameters"}
 
 
-def _keywords(function: Callable[..., None]) -> dict[str, inspect.Parameter]:
-    return dict(inspect.signature(function).parameters)
+@with_arguments
+class XGBoostArguments(BaseEstimator):
+    """Those that XGBoost's estimators name too."""
+
+    n_estimators: int | None = None
+    objective: str | Callable[..., Any] | None = None
+    booster: str | None = None
+    learning_rate: float | None = None
+    max_depth: int | None = None
+    max_leaves: int | None = None
+    grow_policy: str | None = None
+    tree_method: str | None = None
+    max_bin: int | None = None
+    gamma: float | None = None
+    reg_alpha: float | None = None
+    reg_lambda: float | None = None
+    min_child_weight: float | None = None
+    max_delta_step: float | None = None
+    subsample: float | None = None
+    sampling_method: str | None = None
+    colsample_bytree: float | None = None
+    colsample_bylevel: float | None = None
+    colsample_bynode: float | None = None
+    num_parallel_tree: int | None = None
+    scale_pos_weight: float | None = None
+    base_score: float | Sequence[float] | None = None
+    monotone_constraints: Any = None
+    interaction_constraints: Any = None
+    multi_strategy: str | None = None
+    max_cat_to_onehot: int | None = None
+    max_cat_threshold: int | None = None
+    missing: float = np.nan
+    enable_categorical: bool = True
+    feature_types: Sequence[str] | None = None
+    feature_weights: Any = None
+    importance_type: str | None = None
+    eval_metric: Metric | Sequence[Metric] | None = None
+    early_stopping_rounds: int | None = None
+    callbacks: Sequence[TrainingCallback] | None = None
+    random_state: int | np.random.RandomState | np.random.Generator | None = None
+    device: str | None = None
+    n_jobs: int | None = None
+    verbosity: int | None = None
+    validate_parameters: bool | None = None
 
 
-class EstimatorArguments(BaseEstimator):
+def argument_for(parameter: str) -> str:
+    """Return the constructor's name of a training parameter, such as random_state for seed."""
+    alias = PARAMETERS[parameter].metadata["alias"]
+    return alias if hasattr(XGBoostArguments, alias) else parameter
+
+
+@with_arguments
+class EstimatorArguments(XGBoostArguments):
     """Stores the arguments unchanged, as scikit-learn requires; `fit` checks them."""
 
-    def __init__(
-        self,
-        *,
-        n_estimators: int | None = None,
-        objective: str | Callable[..., Any] | None = None,
-        booster: str | None = None,
-        learning_rate: float | None = None,
-        max_depth: int | None = None,
-        max_leaves: int | None = None,
-        grow_policy: str | None = None,
-        tree_method: str | None = None,
-        max_bin: int | None = None,
-        sketch_eps: float | None = None,
-        proposal: str | None = None,
-        gamma: float | None = None,
-        reg_gamma: float | None = None,
-        reg_alpha: float | None = None,
-        reg_lambda: float | None = None,
-        min_child_weight: float | None = None,
-        min_child_samples: int | None = None,
-        max_delta_step: float | None = None,
-        subsample: float | None = None,
-        sampling_method: str | None = None,
-        colsample_bytree: float | None = None,
-        colsample_bylevel: float | None = None,
-        colsample_bynode: float | None = None,
-        num_parallel_tree: int | None = None,
-        scale_pos_weight: float | None = None,
-        base_score: float | Sequence[float] | None = None,
-        monotone_constraints: Any = None,
-        interaction_constraints: Any = None,
-        multi_strategy: str | None = None,
-        max_cat_to_onehot: int | None = None,
-        max_cat_threshold: int | None = None,
-        rate_drop: float | None = None,
-        skip_drop: float | None = None,
-        num_class: int | None = None,
-        class_weight: Mapping[Any, float] | str | None = None,
-        quantile_alpha: float | Sequence[float] | np.ndarray | None = None,
-        expectile_alpha: float | Sequence[float] | np.ndarray | None = None,
-        huber_slope: float | None = None,
-        tweedie_variance_power: float | None = None,
-        lambdarank_pair_method: str | None = None,
-        lambdarank_num_pair_per_sample: int | None = None,
-        missing: float = np.nan,
-        enable_categorical: bool = True,
-        feature_types: Sequence[str] | None = None,
-        feature_weights: Any = None,
-        importance_type: str | None = None,
-        eval_metric: Metric | Sequence[Metric] | None = None,
-        maximize: bool | None = None,
-        early_stopping_rounds: int | None = None,
-        validation_fraction: float | None = None,
-        callbacks: Sequence[TrainingCallback] | None = None,
-        random_state: int | np.random.RandomState | np.random.Generator | None = None,
-        device: str | None = None,
-        memory_limit: int | str | None = None,
-        n_jobs: int | None = None,
-        verbosity: int | None = None,
-        validate_parameters: bool | None = None,
-        **kwargs: Any,
-    ) -> None:
-        for name, value in dict(locals()).items():
-            if name not in ("self", "kwargs"):
-                setattr(self, name, value)
-        if kwargs:
-            self.kwargs = kwargs
+    class_weight: Mapping[Any, float] | str | None = None
+    maximize: bool | None = None
+    validation_fraction: float | None = None
+    memory_limit: int | str | None = None
+    min_child_samples: int | None = None
+    reg_gamma: float | None = None
+    sketch_eps: float | None = None
+    proposal: str | None = None
+    rate_drop: float | None = None
+    skip_drop: float | None = None
+    one_drop: bool | None = None
+    sample_type: str | None = None
+    normalize_type: str | None = None
+    process_type: str | None = None
+    updater: str | None = None
+    refresh_leaf: bool | None = None
+    feature_selector: str | None = None
+    top_k: int | None = None
+    num_class: int | None = None
+    num_target: int | None = None
+    boost_from_average: bool | None = None
+    disable_default_eval_metric: bool | None = None
+    quantile_alpha: float | Sequence[float] | np.ndarray | None = None
+    expectile_alpha: float | Sequence[float] | np.ndarray | None = None
+    huber_slope: float | None = None
+    tweedie_variance_power: float | None = None
+    aft_loss_distribution: str | None = None
+    aft_loss_distribution_scale: float | None = None
+    lambdarank_pair_method: str | None = None
+    lambdarank_num_pair_per_sample: int | None = None
+    lambdarank_normalization: bool | None = None
+    lambdarank_score_normalization: bool | None = None
+    lambdarank_unbiased: bool | None = None
+    lambdarank_bias_norm: float | None = None
+    ndcg_exp_gain: bool | None = None
+    if TYPE_CHECKING:  # Other spellings that programs use, which are kept in `kwargs`.
+        eta: float | None = None
+        alpha: float | None = None
+        min_split_loss: float | None = None
+        seed: int | None = None
+        nthread: int | None = None
+        use_label_encoder: bool | None = None
 
-    # Of the arguments above, those that the estimators read by name.
-    n_estimators: int | None
-    objective: str | Callable[..., Any] | None
-    class_weight: Mapping[Any, float] | str | None
-    missing: float
-    enable_categorical: bool
-    feature_types: Sequence[str] | None
-    feature_weights: Any
-    importance_type: str | None
-    eval_metric: Metric | Sequence[Metric] | None
-    maximize: bool | None
-    early_stopping_rounds: int | None
-    validation_fraction: float | None
-    callbacks: Sequence[TrainingCallback] | None
+    _help = {argument_for(name): describe(name) for name in PARAMETERS} | _DESCRIPTIONS
 
-    def __init_subclass__(cls, defaults: Mapping[str, Any] | None = None, **options: Any) -> None:
-        """Complete the signature, which scikit-learn reads for `get_params`, `clone` and `repr`.
-
-        A class that only changes `defaults` needs no constructor, so editors show the whole one.
-        A constructor's signature gains the arguments that it passes on through **kwargs.
-        """
+    def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if defaults:
-            cls.__init__ = partialmethod(cls.__init__, **defaults)  # type: ignore[assignment]
-        constructor = vars(cls).get("__init__")
-        if not inspect.isfunction(constructor):
-            return
-        *own, last = _keywords(constructor).values()
-        if last.kind is last.VAR_KEYWORD:
-            names = {each.name for each in own}
-            inherited = [
-                each.replace(kind=each.KEYWORD_ONLY)
-                for each in _keywords(super(cls, cls).__init__).values()
-                if each.name not in names and each.kind is not each.VAR_KEYWORD
-            ]
-            vars(constructor)["__signature__"] = inspect.Signature([*own, *inherited, last])
+        complete_signature(cls)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle from an earlier release lacks the newer arguments, or has them in `kwargs`."""
         extra = dict(state.get("kwargs", {}))
-        added = {name: extra.pop(name, None) for name in _ARGUMENTS if name not in state}
-        super().__setstate__(state | added | ({"kwargs": extra} if "kwargs" in state else {}))
+        named = {n: extra.pop(n, state.get(n, getattr(type(self), n))) for n in _ARGUMENTS}
+        super().__setstate__(state | named | ({"kwargs": extra} if "kwargs" in state else {}))
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments, those in **kwargs included."""
@@ -209,43 +195,4 @@ class EstimatorArguments(BaseEstimator):
         )
 
 
-_ARGUMENTS = EstimatorArguments._get_param_names()
-
-
-def argument_for(parameter: str) -> str:
-    """Return the constructor's name of a training parameter, such as random_state for seed."""
-    alias = PARAMETERS[parameter].metadata["alias"]
-    return alias if alias in _ARGUMENTS else parameter
-
-
-def _describe_parameters() -> dict[str, str]:
-    described = {}
-    for name, entry in PARAMETERS.items():
-        text = f"{entry.metadata['doc']} Takes {entry.metadata['kind'].allowed}."
-        default = "" if entry.default in (None, ()) else f" Default: {entry.default!r}."
-        described[argument_for(name)] = text + default
-    return described | _DESCRIPTIONS
-
-
-_ALL_DESCRIPTIONS = _describe_parameters()
-
-
-def document_parameters(**own: str) -> Callable[[Estimator], Estimator]:
-    """Return a decorator that lists every parameter in a class's docstring."""
-
-    def decorate(kind: Estimator) -> Estimator:
-        texts = _ALL_DESCRIPTIONS | own
-        names = dict.fromkeys([*(n for n in _keywords(kind.__init__) if n in texts), *texts])
-        entries = "\n".join(f"{name}\n{_indented(texts[name])}" for name in names)
-        kind.__doc__ = (
-            f"{inspect.cleandoc(kind.__doc__ or '')}\n\nEvery argument is a keyword, and None "
-            f"means its default.\n\nParameters\n----------\n{entries}\n"
-        )
-        return kind
-
-    return decorate
-
-
-@cache
-def _indented(text: str) -> str:
-    return textwrap.indent(textwrap.fill(text, 84), "    ")
+_ARGUMENTS = list(declared_arguments(EstimatorArguments))

@@ -14,18 +14,14 @@ from gpuboost.errors import ParameterWarning, warn
 from gpuboost.objectives import DEFAULT_OBJECTIVES, objective_class
 from gpuboost.params import read_params
 from gpuboost.plan import DataSet, Fit, FitPlan, read_sets
-from gpuboost.sklearn.arguments import document_parameters
+from gpuboost.sklearn.constructor import with_arguments
 from gpuboost.sklearn.custom import CallableMetrics, CallableObjective
 from gpuboost.sklearn.fitted import FittedModel
 
 EvalSet = Sequence[tuple[Any, Any]] | None
 StartModel = FittedModel | Booster | ModelSource | None
 
-_DEFAULTS = (
-    DEFAULT_OBJECTIVES["regression"],
-    DEFAULT_OBJECTIVES["binary"],
-    DEFAULT_OBJECTIVES["ranking"],
-)
+_DEFAULTS = [DEFAULT_OBJECTIVES[task] for task in ("regression", "binary", "ranking")]
 
 
 def _would_change_link(objective: str | None, start: Booster) -> bool:
@@ -37,7 +33,7 @@ def _would_change_link(objective: str | None, start: Booster) -> bool:
     return is_arranged or default.link is not own.link
 
 
-@document_parameters()
+@with_arguments
 class XGBModel(FittedModel):
     """The base of all estimators. By itself it fits any objective that takes numbers as labels."""
 

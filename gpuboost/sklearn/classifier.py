@@ -11,21 +11,21 @@ from sklearn.utils import Tags
 
 from gpuboost.backends import CPU
 from gpuboost.backends.state import Array
-from gpuboost.data.labels import decode_labels, find_classes, read_labels
+from gpuboost.data.labels import read_labels, survey_classes
 from gpuboost.errors import warn
 from gpuboost.explain.baseline import require_offset
 from gpuboost.objectives import DEFAULT_OBJECTIVES, objective_class
 from gpuboost.plan import FitPlan, classes_of
-from gpuboost.sklearn.arguments import document_parameters
 from gpuboost.sklearn.base import XGBModel
+from gpuboost.sklearn.constructor import with_arguments
 from gpuboost.sklearn.custom import CallableMetrics
-from gpuboost.sklearn.fitted import IterationRange, as_output, host_weights
+from gpuboost.sklearn.fitted import IterationRange, host_weights
 
 _DEFAULT_OBJECTIVE = DEFAULT_OBJECTIVES["binary"]
 
 
-@document_parameters()
-class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFAULT_OBJECTIVE}):
+@with_arguments
+class GPUBoostClassifier(ClassifierMixin, XGBModel):
     """Gradient boosting for labels of any type, or for several 0/1 labels a row.
 
     With more than two classes, the default objective, the logistic loss, becomes the softmax loss.
@@ -34,6 +34,7 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
     >>> model.predict(X_new), model.predict_proba(X_new)
     """
 
+    objective = _DEFAULT_OBJECTIVE
     _kind = "classifier"
 
     def __sklearn_tags__(self) -> Tags:
@@ -49,12 +50,10 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
         return params
 
     def _find_classes(self, y: Any) -> tuple[np.ndarray, int]:
-        """Return the distinct labels, and the number of labels a row."""
-        labels = read_labels(y)
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             message = "A column-vector y was passed when a 1d array was expected; it is flattened."
             warn(message, DataConversionWarning)
-        return find_classes(labels), 1 if labels.ndim == 1 else labels.shape[1]
+        return survey_classes(y)
 
     def _with_task(self, plan: FitPlan, y: Any) -> FitPlan:
         plan = replace(plan, class_weight=self.class_weight).with_classes(*self._find_classes(y))
@@ -73,13 +72,8 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
         iteration_range: IterationRange = None,
     ) -> Array:
         """Return labels like those given to `fit`. The arguments are `XGBModel.predict`'s."""
-        margin = self._predict(X, True, validate_features, base_margin, iteration_range)
-        if output_margin:
-            return as_output(margin)
-        booster = self._Booster
-        return as_output(
-            decode_labels(booster._objective.decide(margin), classes_of(booster._model))
-        )
+        kind = "margin" if output_margin else "label"
+        return self._predict(X, kind, validate_features, base_margin, iteration_range)
 
     def predict_proba(
         self,
@@ -89,8 +83,7 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
         iteration_range: IterationRange = None,
     ) -> Array:
         """Return a column for each of `classes_`, or with several labels a row, for each label."""
-        margin = self._predict(X, True, validate_features, base_margin, iteration_range)
-        return as_output(self._Booster._objective.probabilities(margin))
+        return self._predict(X, "probability", validate_features, base_margin, iteration_range)
 
     def decision_function(
         self,
@@ -101,8 +94,7 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
         iteration_range: IterationRange = None,
     ) -> Array:
         """Return margins: (n_rows) in favour of the second of two classes, or one for each."""
-        margin = self._predict(X, True, validate_features, base_margin, iteration_range)
-        return as_output(self._Booster._objective.decision_scores(margin))
+        return self._predict(X, "score", validate_features, base_margin, iteration_range)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Return the share of rows with every label right. The data may be on a GPU."""
@@ -125,6 +117,6 @@ class GPUBoostClassifier(ClassifierMixin, XGBModel, defaults={"objective": _DEFA
         return len(classes_of(self.get_booster()._model))
 
 
-@document_parameters()
+@with_arguments
 class XGBClassifier(GPUBoostClassifier):
     """`GPUBoostClassifier` under XGBoost's name, which `make_pipeline` uses for the step."""

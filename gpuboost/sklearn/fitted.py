@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -14,17 +15,21 @@ from gpuboost.callback import EvalsLog
 from gpuboost.data.arrays import as_numbers
 from gpuboost.data.matrix import DMatrix, matrix_for
 from gpuboost.explain.importance import feature_importances
+from gpuboost.intervals import calibrate
 from gpuboost.model.model import Linear
 from gpuboost.output import to_output
 from gpuboost.params import PARAMETERS, read_params
+from gpuboost.plan import decide_labels
 from gpuboost.sklearn.arguments import EstimatorArguments, argument_for
 
 IterationRange = tuple[int, int] | None
 
-
-def as_output(values: Array) -> Array:
-    """Return a result as NumPy, unless the `output_type` setting keeps it on its GPU."""
-    return values if isinstance(values, np.ndarray) else to_output(values, home_of(values))
+_OF_MARGIN: dict[str, Callable[[Booster, Array], Array]] = {
+    "margin": lambda booster, margin: margin,
+    "label": decide_labels,
+    "probability": lambda booster, margin: booster._objective.probabilities(margin),
+    "score": lambda booster, margin: booster._objective.decision_scores(margin),
+}
 
 
 def host_weights(sample_weight: Any) -> np.ndarray | None:
@@ -33,12 +38,20 @@ def host_weights(sample_weight: Any) -> np.ndarray | None:
     return CPU.to_host(as_numbers(sample_weight, "sample_weight"))
 
 
+def saved_kind(booster: Booster) -> str | None:
+    """Return the type of estimator that saved a model, if one did."""
+    return json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
+
+
 class FittedModel(EstimatorArguments):
     """An estimator without its `fit`."""
 
     _kind: str | None = None  # The estimator type that XGBoost's files record.
     _Booster: Booster
     evals_result_: EvalsLog
+    # A regressor's copy of some validation rows. Calibrating on them would slow every fit, so it
+    # waits until an interval is asked for or the model is stored; the rows are never stored.
+    _calibration_rows: DMatrix | None = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_Booster" in vars(self)
@@ -109,27 +122,27 @@ class FittedModel(EstimatorArguments):
         by default those up to `best_iteration`. Columns are matched by name, or by position with
         `validate_features=False`.
         """
-        return as_output(
-            self._predict(X, output_margin, validate_features, base_margin, iteration_range)
-        )
+        kind = "margin" if output_margin else "value"
+        return self._predict(X, kind, validate_features, base_margin, iteration_range)
 
     def _predict(
-        self,
-        X: Any,
-        as_margin: bool,
-        validate: bool,
-        base_margin: Any,
-        iteration_range: IterationRange,
+        self, X: Any, kind: str, validate: bool, base_margin: Any, iteration_range: IterationRange
     ) -> Array:
+        """Every method that predicts comes here. `kind` is "value", "leaf" or in _OF_MARGIN."""
         booster = self.get_booster()
-        return booster.inplace_predict(
+        rounds = self._rounds(iteration_range)
+        if kind == "leaf":
+            return booster.predict(self._matrix(X), pred_leaf=True, iteration_range=rounds)
+        found = booster.inplace_predict(
             self._features(X, booster),
-            iteration_range=self._rounds(iteration_range),
-            predict_type="margin" if as_margin else "value",
+            iteration_range=rounds,
+            predict_type="value" if kind == "value" else "margin",
             missing=self._marker(),
             validate_features=validate,
             base_margin=base_margin,
         )
+        found = found if kind == "value" else _OF_MARGIN[kind](booster, found)
+        return found if isinstance(found, np.ndarray) else to_output(found, home_of(found))
 
     def _features(self, X: Any, booster: Booster) -> Any:
         self._check_array(X, booster.num_features())
@@ -157,9 +170,7 @@ class FittedModel(EstimatorArguments):
 
     def apply(self, X: Any, iteration_range: IterationRange = None) -> Array:
         """Return the leaf that each row reaches in each tree."""
-        data = self._matrix(X)
-        rounds = self._rounds(iteration_range)
-        return self._Booster.predict(data, pred_leaf=True, iteration_range=rounds)
+        return self._predict(X, "leaf", True, None, iteration_range)
 
     def explain(self, X: Any, base_margin: Any = None) -> Any:
         """Return the rows' SHAP values as a `shap.Explanation`, with offsets in its base values."""
@@ -167,7 +178,17 @@ class FittedModel(EstimatorArguments):
 
     # Files.
 
+    def _calibrate(self) -> None:
+        if (rows := self._calibration_rows) is not None:
+            calibrate(self._Booster, rows, self._best_booster().predict(rows))
+            self._calibration_rows = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._calibrate()
+        return super().__getstate__()
+
     def _labelled_booster(self) -> Booster:
+        self._calibrate()
         booster = self.get_booster().copy()
         if self._kind:
             booster.set_attr(scikit_learn=json.dumps({"_estimator_type": self._kind}))
@@ -183,11 +204,13 @@ class FittedModel(EstimatorArguments):
         Arguments that were set on this estimator stay, unless they define the objective.
         """
         booster = Booster(self._runtime_params(), model_file=fname)
-        kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
+        kind = saved_kind(booster)
         if kind and self._kind and kind != self._kind:
             raise TypeError(f"The file holds a {kind}, which {type(self).__name__} cannot load.")
         booster.set_attr(scikit_learn=None)
-        self._Booster, self.evals_result_ = booster, {}
+        self._Booster = booster
+        self.evals_result_ = {}
+        self._calibration_rows = None
         # Without the rest, the estimator can still be fitted to other labels.
         self._take_over(
             {

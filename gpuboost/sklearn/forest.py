@@ -2,15 +2,17 @@
 
 from typing import Any
 
-from gpuboost.sklearn.arguments import document_parameters
 from gpuboost.sklearn.base import XGBModel
 from gpuboost.sklearn.classifier import XGBClassifier
+from gpuboost.sklearn.constructor import with_arguments
 from gpuboost.sklearn.regressor import XGBRegressor
-
-_DEFAULTS = {"learning_rate": 1.0, "subsample": 0.8, "colsample_bynode": 0.8, "reg_lambda": 1e-5}
 
 
 class _Forest(XGBModel):
+    learning_rate = 1.0
+    subsample = colsample_bynode = 0.8
+    reg_lambda = 1e-5
+
     def get_xgb_params(self) -> dict[str, Any]:
         """Return the parameters for one round of `train`, with the number of trees among them."""
         params, n_trees = super().get_xgb_params(), self._count_estimators()
@@ -33,12 +35,12 @@ class _Forest(XGBModel):
         super()._take_over(params)
 
 
-@document_parameters()
-class XGBRFRegressor(_Forest, XGBRegressor, defaults=_DEFAULTS):
+@with_arguments
+class XGBRFRegressor(_Forest, XGBRegressor):
     """A random forest for regression. Each tree draws 80% of the rows, and each node 80% of the
     columns; `learning_rate` is 1 and `reg_lambda` 1e-5."""
 
 
-@document_parameters()
-class XGBRFClassifier(_Forest, XGBClassifier, defaults=_DEFAULTS):
+@with_arguments
+class XGBRFClassifier(_Forest, XGBClassifier):
     """A random forest for classification, with the defaults of `XGBRFRegressor`."""

@@ -12,8 +12,8 @@ from gpuboost.callback import guess_direction
 from gpuboost.explain.baseline import require_offset
 from gpuboost.objectives import DEFAULT_OBJECTIVES
 from gpuboost.plan import DataSet, FitPlan
-from gpuboost.sklearn.arguments import document_parameters
 from gpuboost.sklearn.base import EvalSet, StartModel, XGBModel
+from gpuboost.sklearn.constructor import with_arguments
 from gpuboost.sklearn.custom import CallableMetrics
 
 _DEFAULT_OBJECTIVE = DEFAULT_OBJECTIVES["ranking"]
@@ -39,14 +39,15 @@ def _with_queries(rows: DataSet, arguments: str) -> DataSet:
     return rows if column is None else replace(rows, X=X, info=rows.info | {"qid": column})
 
 
-@document_parameters()
-class GPUBoostRanker(XGBModel, defaults={"objective": _DEFAULT_OBJECTIVE}):
+@with_arguments
+class GPUBoostRanker(XGBModel):
     """Gradient boosting that orders the rows of each query, for the best NDCG by default.
 
     >>> model = GPUBoostRanker().fit(X, relevance, qid=query_ids)
     >>> model.predict(X_new).argsort()[::-1]
     """
 
+    objective = _DEFAULT_OBJECTIVE
     _kind = "ranker"
     _reads_direction = True
 
@@ -134,6 +135,6 @@ class GPUBoostRanker(XGBModel, defaults={"objective": _DEFAULT_OBJECTIVE}):
         return score if maximize else -score
 
 
-@document_parameters()
+@with_arguments
 class XGBRanker(GPUBoostRanker):
     """`GPUBoostRanker` under XGBoost's name, which `make_pipeline` uses for the step."""

@@ -8,32 +8,26 @@ from sklearn.utils import Tags
 
 from gpuboost.backends import CPU
 from gpuboost.backends.state import Array
-from gpuboost.booster import Booster, ModelSource
 from gpuboost.data.arrays import as_numbers
-from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.baseline import constant_scores, require_offset
-from gpuboost.intervals import calibrate, choose_calibration_rows, predict_interval
+from gpuboost.intervals import choose_calibration_rows, predict_interval
 from gpuboost.objectives import DEFAULT_OBJECTIVES
 from gpuboost.plan import DataSet, Fit, FitPlan
-from gpuboost.sklearn.arguments import document_parameters
 from gpuboost.sklearn.base import XGBModel
+from gpuboost.sklearn.constructor import with_arguments
 from gpuboost.sklearn.fitted import host_weights
 
-_DEFAULT_OBJECTIVE = DEFAULT_OBJECTIVES["regression"]
 
-
-@document_parameters()
-class GPUBoostRegressor(RegressorMixin, XGBModel, defaults={"objective": _DEFAULT_OBJECTIVE}):
+@with_arguments
+class GPUBoostRegressor(RegressorMixin, XGBModel):
     """Gradient boosting for one target or several, by squared error unless `objective` is set.
 
     >>> model = GPUBoostRegressor(n_estimators=1000, early_stopping_rounds=20).fit(X, y)
     >>> model.predict(X_new), model.predict_interval(X_new, coverage=0.9)
     """
 
+    objective = DEFAULT_OBJECTIVES["regression"]
     _kind = "regressor"
-    # A copy of some validation rows. Calibrating on them would slow every fit, so it waits until
-    # an interval is asked for or the model is stored; the rows themselves are never stored.
-    _calibration_rows: DMatrix | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -45,23 +39,6 @@ class GPUBoostRegressor(RegressorMixin, XGBModel, defaults={"objective": _DEFAUL
         self._calibration_rows = choose_calibration_rows(fit)
         return fit
 
-    def _finish(self) -> None:
-        if (rows := self._calibration_rows) is not None:
-            calibrate(self._Booster, rows, self._best_booster().predict(rows))
-            self._calibration_rows = None
-
-    def _labelled_booster(self) -> Booster:
-        self._finish()
-        return super()._labelled_booster()
-
-    def __getstate__(self) -> dict[str, Any]:
-        self._finish()
-        return super().__getstate__()
-
-    def load_model(self, fname: ModelSource) -> None:
-        super().load_model(fname)
-        self._calibration_rows = None
-
     def predict_interval(self, X: Any, coverage: float = 0.9, base_margin: Any = None) -> Array:
         """Return (n_rows, 2): bounds that hold the label of about `coverage` of new rows.
 
@@ -70,7 +47,7 @@ class GPUBoostRegressor(RegressorMixin, XGBModel, defaults={"objective": _DEFAUL
         `validation_fraction` or an evaluation set. `GPUBoostRegressorCV` uses its folds.
         """
         data = self._matrix(X, base_margin=base_margin)
-        self._finish()
+        self._calibrate()
         return predict_interval(self._Booster, data, self._best_booster().predict(data), coverage)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
@@ -92,6 +69,6 @@ class GPUBoostRegressor(RegressorMixin, XGBModel, defaults={"objective": _DEFAUL
         return 1 - loss / least if least else float(not loss)
 
 
-@document_parameters()
+@with_arguments
 class XGBRegressor(GPUBoostRegressor):
     """`GPUBoostRegressor` under XGBoost's name, which `make_pipeline` uses for the step."""

@@ -1,6 +1,5 @@
 """Estimators that tune themselves by cross-validation."""
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -9,15 +8,15 @@ from scipy.stats import rankdata
 
 from gpuboost.backends.state import Array
 from gpuboost.booster import ModelSource
-from gpuboost.objectives import DEFAULT_OBJECTIVES
 from gpuboost.plan import DataSet
-from gpuboost.sklearn.arguments import Metric, document_parameters
+from gpuboost.sklearn.arguments import EstimatorArguments
 from gpuboost.sklearn.base import XGBModel
 from gpuboost.sklearn.classifier import GPUBoostClassifier
+from gpuboost.sklearn.constructor import with_arguments
 from gpuboost.sklearn.regressor import GPUBoostRegressor
 from gpuboost.tuning import MOST_ROUNDS, N_FOLDS, PATIENCE, Grid, Tuned, tune
 
-_documented = document_parameters(
+_DESCRIPTIONS = dict(
     cv="The number of folds, a scikit-learn splitter, or a list of (training rows, test rows).",
     param_grid="The settings to try, as for `GridSearchCV`: a dict of lists, or a list of such "
     "dicts. By default four, which leave alone any parameter that you set.",
@@ -50,7 +49,16 @@ def _results(tuned: Tuned) -> dict[str, Any]:
     }
 
 
-class _Tuning(XGBModel):
+@with_arguments
+class _SearchArguments(EstimatorArguments):
+    cv: Any = N_FOLDS
+    param_grid: Grid | None = None
+    time_limit: float | None = None
+    early_stopping_rounds = PATIENCE
+    _help = EstimatorArguments._help | _DESCRIPTIONS
+
+
+class _Tuning(_SearchArguments, XGBModel):
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
     _reads_direction = True
 
@@ -59,43 +67,6 @@ class _Tuning(XGBModel):
     best_score_: float
     cv_results_: dict[str, Any]
     oof_prediction_: Array
-
-    def __init__(
-        self,
-        *,
-        objective: str | Callable[..., Any] | None = None,
-        cv: Any = N_FOLDS,
-        param_grid: Grid | None = None,
-        time_limit: float | None = None,
-        eval_metric: Metric | Sequence[Metric] | None = None,
-        n_estimators: int | None = None,
-        learning_rate: float | None = None,
-        early_stopping_rounds: int | None = PATIENCE,
-        monotone_constraints: Any = None,
-        interaction_constraints: Any = None,
-        class_weight: Mapping[Any, float] | str | None = None,
-        random_state: int | np.random.RandomState | np.random.Generator | None = None,
-        device: str | None = None,
-        n_jobs: int | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(
-            objective=objective,
-            eval_metric=eval_metric,
-            n_estimators=n_estimators,
-            learning_rate=learning_rate,
-            early_stopping_rounds=early_stopping_rounds,
-            monotone_constraints=monotone_constraints,
-            interaction_constraints=interaction_constraints,
-            class_weight=class_weight,
-            random_state=random_state,
-            device=device,
-            n_jobs=n_jobs,
-            **kwargs,
-        )
-        self.cv = cv
-        self.param_grid = param_grid
-        self.time_limit = time_limit
 
     def get_num_boosting_rounds(self) -> int:
         """Return the most rounds that one setting may take."""
@@ -159,10 +130,8 @@ class _Tuning(XGBModel):
         super()._take_over({name: params[name] for name in params.keys() & kept})
 
 
-@_documented
-class GPUBoostRegressorCV(
-    _Tuning, GPUBoostRegressor, defaults={"objective": DEFAULT_OBJECTIVES["regression"]}
-):
+@with_arguments
+class GPUBoostRegressorCV(_Tuning, GPUBoostRegressor):
     """A regressor that picks its own settings and rounds by cross-validation.
 
     The fitted model is the mean of the best setting's fold models, as one ordinary model.
@@ -182,10 +151,8 @@ class GPUBoostRegressorCV(
     """
 
 
-@_documented
-class GPUBoostClassifierCV(
-    _Tuning, GPUBoostClassifier, defaults={"objective": DEFAULT_OBJECTIVES["binary"]}
-):
+@with_arguments
+class GPUBoostClassifierCV(_Tuning, GPUBoostClassifier):
     """A classifier that picks its own settings and rounds by stratified cross-validation.
 
     The fitted model is the mean of the best setting's fold models, as one ordinary model.
