@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends import CPU
-from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends import backend_class
 from gpuboost.backends.protocol import Backend
 from gpuboost.config import inform
 from gpuboost.data.binning.binned import PAGE_ROWS, is_lean
@@ -98,7 +97,7 @@ def estimate_fit(
     n_labels = max(known.num_target, 1)
     n_outputs = max(n_labels, known.num_class, len(known.quantile_alpha + known.expectile_alpha))
     shape = _Shape(n_codes, n_rows, [eval_rows] * bool(eval_rows), n_labels + weighted, n_outputs)
-    return _estimate(CPU if known.device == "cpu" else CudaBackend, known, shape)
+    return _estimate(backend_class(known.device), known, shape)
 
 
 def _within(estimate: Estimate, available: int) -> Estimate:
@@ -108,9 +107,7 @@ def _within(estimate: Estimate, available: int) -> Estimate:
 
 def _free_bytes(backend: Backend, estimate: Estimate, held: int = 0) -> int:
     """Count as free the `held` bytes, which the fit already has on the device."""
-    if backend.footprint.is_host:
-        return backend.free_bytes()
-    return held + backend.free_bytes(int(estimate.total / _USABLE_SHARE) + 2 - held)
+    return backend.free_bytes(int(estimate.total / _USABLE_SHARE) + 2, held)
 
 
 def _count_labels(data: DMatrix) -> int:
@@ -198,7 +195,7 @@ def _describe_shortage(
         remedies.insert(0, "raise memory_limit")
     else:
         has = f"{backend.name} has {free:,} free"
-        remedies += [] if backend.footprint.is_host else ["use device='cpu'"]
+        remedies += filter(None, [backend.footprint.way_out])
     paged = " even with its bins paged" if estimate.bins else ""
     advice = ", ".join(remedies[:-1]).capitalize()
     return (

@@ -8,7 +8,7 @@ from gpuboost.config import get_config
 
 def output_home(home: Backend) -> Backend:
     """Return the device for a result that XGBoost gives as NumPy, when the data is on `home`."""
-    return home if home is CPU or get_config()["output_type"] == "input" else CPU
+    return home if get_config()["output_type"] == "input" else CPU
 
 
 def to_output(values: Array, home: Backend) -> Array:

@@ -23,6 +23,7 @@ LAYERS = [
     "sklearn",
     "__main__ accel cli dask mlflow",
 ]
+ABOUT_THE_DEVICE = ("is_gpu", "bus_id", "CudaBackend", "NumpyBackend", "load_runtime", "nvml")
 PUBLIC = "accel callback dask integration interpret mlflow plotting sklearn".split()
 ROOT = Path(gpuboost.__file__).parent
 TREES = {
@@ -79,7 +80,8 @@ def places(is_wrong, outside=None):
 
 def test_imports_form_no_cycle():
     graph = {module: imported_by(module) for module in TREES}
-    graph["backends"].discard("backends.cuda")  # A plug-in, loaded when a GPU is first asked for.
+    # A plug-in, loaded when a GPU is first asked for.
+    graph["backends"] -= {"backends.cuda", "backends.cuda.backend"}
     assert set(TopologicalSorter(graph).static_order()) == set(TREES)
 
 
@@ -107,7 +109,21 @@ def test_only_objectives_know_their_names():
 
 
 def test_only_backends_ask_which_device_they_are():
-    assert places(lambda node: getattr(node, "attr", None) == "is_gpu", outside="backends") == []
+    def is_wrong(node):
+        if isinstance(node, ast.Compare):
+            return "CPU" in map(ast.unparse, [node.left, *node.comparators])
+        return getattr(node, "attr", getattr(node, "id", None)) in ABOUT_THE_DEVICE
+
+    assert places(is_wrong, outside="backends") == []
+
+
+def test_nothing_depends_on_the_words_of_an_error():
+    def is_wrong(node):
+        return isinstance(node, ast.Compare) and re.search(
+            r"str\(error|\.args\b", ast.unparse(node)
+        )
+
+    assert places(is_wrong) == []
 
 
 def test_nothing_depends_on_the_module_that_a_class_is_in():

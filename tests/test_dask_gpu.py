@@ -15,7 +15,8 @@ from distributed import Client, LocalCluster, get_worker
 import gpuboost as gb
 from gpuboost import dask as gbd
 from gpuboost.backends import CPU, DeviceError, cuda
-from gpuboost.dask import collective, worker
+from gpuboost.backends.cuda import nccl as joining
+from gpuboost.dask import worker
 from tests import emulator
 from tests.batches import SAMPLED
 from tests.support import assert_same_trees, low_cardinality
@@ -75,7 +76,7 @@ def nccl(emulated, monkeypatch):
     """Gives each worker a machine of its own, whose GPUs have the same bus id."""
     mock, runtime = MockNccl(), cuda.load_runtime()
     monkeypatch.setattr(runtime, "_nccl", lambda: mock)
-    monkeypatch.setattr(collective, "gethostname", lambda: get_worker().address)
+    monkeypatch.setattr(joining, "gethostname", lambda: get_worker().address)
     monkeypatch.setattr(emulator.fake_cupy.Stream, "done", property(mock.is_done), raising=False)
     return mock
 
@@ -133,7 +134,7 @@ def broken_nccl(request, nccl, monkeypatch):
     if request.param == "no ID":
         monkeypatch.setattr(nccl, "get_unique_id", fail)
     if request.param == "none answers":
-        monkeypatch.setattr(collective, "_NCCL_START_SECONDS", 0)
+        monkeypatch.setattr(joining, "_START_SECONDS", 0)
     yield "no answer" if request.param == "none answers" else "NCCL_ERROR_SYSTEM_ERROR"
     test_is_over.set()
     for _ in range(3000):  # Each communicator is closed by the thread that opened it.
@@ -166,7 +167,7 @@ def test_a_worker_that_waits_in_nccl_for_a_failed_one_gives_up(client, nccl):
 def test_workers_of_two_kinds_are_refused(client, cuda, monkeypatch):
     first = min(client.nthreads())
     monkeypatch.setattr(
-        worker, "own_device", lambda *_: cuda if get_worker().address == first else CPU
+        worker, "worker_backend", lambda *_: cuda if get_worker().address == first else CPU
     )
     with pytest.raises(ValueError, match="Only 1 of 2 workers can use a GPU"):
         check_fit(client, (100, 300))

@@ -6,6 +6,7 @@ import pynvml
 import pytest
 
 from gpuboost.backends import select_backend
+from gpuboost.backends.cuda.source import KERNELS
 from gpuboost.cli import info, main
 from tests import test_nvml
 
@@ -32,8 +33,8 @@ def test_info_describes_gpus_and_compiles_kernels(machine, emulated, report, mon
         ("Card 1", "cuda:0", 5 << 30),
     ]
     assert (found["driver"], found["cuda"], found["problems"]) == ("580.1", "13.0", [])
-    assert found["kernels"] == f"all {len(list(info.KERNELS.glob('*.cu')))} files compile"
-    assert len(loaded) == len(list(info.KERNELS.glob("*.cu")))
+    assert found["kernels"] == f"all {len(list(KERNELS.glob('*.cu')))} files compile"
+    assert len(loaded) == len(list(KERNELS.glob("*.cu")))
 
     def fail(source, name):
         raise RuntimeError("libnvrtc.so not found")

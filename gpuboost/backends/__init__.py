@@ -12,6 +12,8 @@ from gpuboost.errors import XGBoostError
 
 CPU: Backend = NumpyBackend()
 _DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
+# Rows times trees below which the CPU answers before an upload, a launch and a download would.
+_WORTH_A_GPU = 20_000
 
 
 class DeviceError(XGBoostError, RuntimeError):
@@ -67,3 +69,42 @@ def select_backend(device: str, home: Backend = CPU, quiet: bool = False) -> Bac
     if device.startswith("auto") and not quiet:
         inform(f"device='auto' chose {backend.name}: {reason}")
     return backend
+
+
+def worker_backend(device: str, home: Backend = CPU) -> Backend:
+    """Return a worker's device. dask-cuda lists each worker's own GPU first."""
+    if device == "cpu" or home.is_gpu:
+        return select_backend(device, home, quiet=True)
+    try:
+        return select_backend("cuda:0")
+    except DeviceError:
+        if device != "auto":
+            raise
+        return CPU
+
+
+def prediction_backend(device: str, home: Backend, n_paths: int) -> Backend:
+    """Return the device for walking `n_paths` rows times trees, of data that is on `home`."""
+    if device.startswith("auto") and not home.is_gpu and n_paths < _WORTH_A_GPU:
+        return CPU
+    return select_backend(device, home, quiet=True)
+
+
+def backend_class(device: str) -> Any:
+    """Return what describes a kind of device's layouts, whether or not there is one here."""
+    from gpuboost.backends.cuda.backend import CudaBackend
+
+    return NumpyBackend if device == "cpu" else CudaBackend
+
+
+def capabilities() -> dict[str, Any]:
+    """Return the entries of `build_info` that depend on the machine."""
+    from gpuboost.backends import cuda
+
+    backend, reason = choose_backend("auto")
+    return {
+        "DEVICE": backend.name,
+        "DEVICE_REASON": reason,
+        "USE_CUDA": backend.is_gpu,
+        "USE_NCCL": backend.is_gpu and cuda.load_runtime().has_nccl(),
+    }

@@ -35,13 +35,14 @@ if TYPE_CHECKING:
 class Footprint:
     """The bytes that a backend's own layouts add to a fit."""
 
-    is_host: bool  # Its memory is the host's, so `free_bytes` does not fall as arrays are made.
     row_in_tree: int  # For each row of each tree that grows at once.
     row_in_channel: int = 0  # The same for each channel.
     listed_row: int = 0  # For each row of the page that histograms are being built from.
     entry_in_channel: int = 0  # For each sorted entry and channel.
     feature: int = 0  # For each feature of each binned matrix.
     fixed: int = 0
+    copies_pages: bool = False  # Or else it reads stored pages where they lie, whatever their size.
+    way_out: str = ""  # What else a user can do about a fit that has no room.
 
 
 class Backend(Protocol):
@@ -49,7 +50,6 @@ class Backend(Protocol):
 
     name: str  # "cpu" or "cuda:N".
     description: str  # "CPU", or the GPU's model.
-    bus_id: str | None  # Tells the GPUs of one machine apart.
     is_gpu: bool  # For this package alone.
     queues_work: bool  # Calls return before their work is done, and waiting for it costs time.
     keeps_codes: bool  # Binning is slow and memory plentiful, so codes outlive their fit.
@@ -59,7 +59,7 @@ class Backend(Protocol):
     batch_bytes: int  # Bytes of raw values worth handling in one call.
     footprint: Footprint
 
-    def activate(self, n_threads: int = 0) -> AbstractContextManager[None]:
+    def activate(self, n_threads: int = 0) -> AbstractContextManager[Backend]:
         """Enclose every use of the backend: selects its device, allocator and CPU threads.
 
         Leaving the outermost block waits for the device, so that the caller's arrays are free.
@@ -90,12 +90,19 @@ class Backend(Protocol):
         """Copy a contiguous array into a flat one of its type, from item `at`. Never recorded."""
         ...
 
+    def hardware(self) -> dict[str, str | None]:
+        """Return the "gpu" and the "driver", each None if there is none or it is unknown."""
+        ...
+
     def reserved_bytes(self) -> int | None:
         """Return the size of the device's memory pools, if it has any."""
         ...
 
-    def free_bytes(self, wanted: int = 0) -> int:
-        """Return what arrays could still take. If that is unclear, `wanted` is tried."""
+    def free_bytes(self, wanted: int = 0, held: int = 0) -> int:
+        """Return what arrays could still take. If that is unclear, `wanted` is tried.
+
+        `held` is what the caller already has here and counts among the `wanted`.
+        """
         ...
 
     def release(self) -> None:

@@ -2,8 +2,9 @@
 
 from functools import cached_property
 
+from gpuboost.backends import prediction_backend
 from gpuboost.backends.state import Array
-from gpuboost.boosting.prediction import add_forest, predict_margin, prediction_backend
+from gpuboost.boosting.prediction import add_forest, predict_margin
 from gpuboost.data.checks import check_predictable
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.table import Table
@@ -26,7 +27,8 @@ class Margins:
 
     def __init__(self, device: str, model: Model, given: DMatrix, validate: bool = True) -> None:
         self.table = match(model, given, validate)
-        self.backend = prediction_backend(device, self.table, max(model.forest.n_trees, 1))
+        n_paths = given.num_row() * max(model.forest.n_trees, 1)
+        self.backend = prediction_backend(device, self.table.home, n_paths)
         self.info = given._info
         self._schema = given._schema
         self._collective = given._collective

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from gpuboost.backends import prediction_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
-from gpuboost.boosting.prediction import predict_leaves, predict_margin, prediction_backend
+from gpuboost.boosting.prediction import predict_leaves, predict_margin
 from gpuboost.data.table import Table
 from gpuboost.model.model import Model
 from gpuboost.objectives import Objective
@@ -34,7 +35,9 @@ def predictions(
     as_margin: bool,
     strict_shape: bool,
 ) -> Array:
-    backend = prediction_backend(objective.params.device, table, model.forest.n_trees)
+    backend = prediction_backend(
+        objective.params.device, table.home, table.shape[0] * model.forest.n_trees
+    )
     with backend.activate(objective.params.nthread):
         margin = predict_margin(backend, model, table, base_margin)
         return as_predictions(objective, backend, margin, home, as_margin, strict_shape)
@@ -42,7 +45,7 @@ def predictions(
 
 def leaf_numbers(params: Params, model: Model, table: Table, strict_shape: bool) -> Array:
     forest = model.forest
-    backend = prediction_backend(params.device, table, forest.n_trees)
+    backend = prediction_backend(params.device, table.home, table.shape[0] * forest.n_trees)
     with backend.activate(params.nthread):
         leaves = to_output(predict_leaves(backend, model, table).astype(np.float32), table.home)
     if not strict_shape:

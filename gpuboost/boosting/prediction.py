@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gpuboost.backends import CPU, select_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.data.binning.binned import Binned
@@ -13,16 +12,7 @@ from gpuboost.data.table import Table, read_whole
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Linear, Model
 
-# Rows times trees below which the CPU answers before an upload, a launch and a download would.
-_WORTH_A_GPU = 20_000
 _WIDE = 128
-
-
-def prediction_backend(device: str, table: Table, n_trees: int) -> Backend:
-    home = table.home
-    if device.startswith("auto") and home is CPU and table.shape[0] * n_trees < _WORTH_A_GPU:
-        return CPU
-    return select_backend(device, home, quiet=True)
 
 
 def start_margin(backend: Backend, model: Model, n_rows: int, base_margin: Array | None) -> Array:

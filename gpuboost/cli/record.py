@@ -14,7 +14,7 @@ from threading import Event
 from typing import Any
 
 from gpuboost import __version__
-from gpuboost.backends import DeviceError
+from gpuboost.backends.protocol import Backend
 from gpuboost.callback import TrainingCallback
 from gpuboost.cli.settings import CommandOptions, read_layer
 from gpuboost.data.files.sources import Files
@@ -67,15 +67,8 @@ def versions() -> dict[str, str]:
     return found
 
 
-def hardware(backend: Any) -> dict[str, Any]:
-    found = {"system": f"{platform.system()} {platform.machine()}", "gpu": None, "driver": None}
-    if backend.bus_id:
-        from gpuboost.backends.cuda import nvml
-
-        found["gpu"] = backend.description
-        with suppress(DeviceError):
-            found["driver"] = nvml.survey().driver
-    return found
+def hardware(backend: Backend) -> dict[str, Any]:
+    return {"system": f"{platform.system()} {platform.machine()}", **backend.hardware()}
 
 
 def peak_host_bytes() -> int | None:
@@ -93,19 +86,14 @@ class GpuPeak(TrainingCallback):
 
     can_lag = True
 
-    def __init__(self, backend: Any) -> None:
+    def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.bytes: int | None = None
 
     def after_training(self, model: Any) -> Any:
-        self.measure()
-        return model
-
-    def measure(self) -> None:
-        if self.backend.bus_id:
-            with self.backend.activate():
-                size = self.backend.reserved_bytes()
+        if size := self.backend.reserved_bytes():
             self.bytes = max(size, self.bytes or 0)
+        return model
 
 
 def repeatable(settings: CommandOptions, files: dict[str, Files], folder: Path) -> dict[str, Any]:

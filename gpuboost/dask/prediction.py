@@ -9,12 +9,11 @@ import dask.array as da
 import numpy as np
 from distributed import Client, Future
 
-from gpuboost.backends import CPU
+from gpuboost.backends import CPU, worker_backend
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import delayed_batches
-from gpuboost.dask.worker import own_device
 from gpuboost.data.batches import Reader
 from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix, matrix_for
@@ -150,7 +149,7 @@ class _Shared:
         if not batch["data"].shape[0]:
             return self.blank
         booster = self.booster.copy()
-        booster.set_param("device", own_device(self.device).name)
+        booster.set_param("device", worker_backend(self.device).name)
         return CPU.to_host(self.call(booster, batch))
 
     def as_frame(self, batch: Batch) -> Any:

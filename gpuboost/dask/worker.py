@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import distributed
 import numpy as np
 
-from gpuboost.backends import CPU, DeviceError, select_backend
+from gpuboost.backends import CPU, worker_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
@@ -46,18 +46,6 @@ class Job:
     timeout: float
 
 
-def own_device(device: str, home: Backend = CPU) -> Backend:
-    """Return a worker's device. dask-cuda lists each worker's own GPU first."""
-    if device == "cpu" or home is not CPU:
-        return select_backend(device, home, quiet=True)
-    try:
-        return select_backend("cuda:0")
-    except DeviceError:
-        if device != "auto":
-            raise
-        return CPU
-
-
 def run_job(pickled: bytes, parts: list[list[Batch]]) -> tuple[Booster, EvalsLog] | None:
     """Train on this worker's partitions of each matrix. Only the first worker returns the model."""
     job: Job = pickle.loads(pickled)
@@ -71,7 +59,7 @@ def run_job(pickled: bytes, parts: list[list[Batch]]) -> tuple[Booster, EvalsLog
                 _read(batches, reader, job.plan, collective)
                 for batches, reader in zip(parts, job.readers, strict=True)
             ]
-            backend = own_device(job.plan.params.get("device", "auto"), matrices[0]._table.home)
+            backend = worker_backend(job.plan.params.get("device", "auto"), matrices[0]._table.home)
             collective.connect(backend, job.transport)
             plan = _adapt(job.plan, backend, collective)
             fit = plan.fit(matrices[0], [(matrices[place], name) for place, name in job.evals])

@@ -62,8 +62,7 @@ def as_numbers(data: Any, name: str) -> Array:
         raise ValueError(f"{name} has no columns.")
     if len(columns) == 1 and len(getattr(data, "shape", (1,))) == 1:
         return columns[0]
-    home = home_of(columns[0])
-    with home.activate():
+    with home_of(columns[0]).activate() as home:
         return home.xp.stack([home.to_device(values) for values in columns], axis=1)
 
 

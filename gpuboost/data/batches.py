@@ -142,8 +142,7 @@ class _Survey:
 def _stack_sparse(parts: Iterable[Any], shape: tuple[int, int]) -> SparseTable:
     """Join tables that are too wide for bins, and so are trained on from their entries."""
     tables = [part.snapshot() for part in parts]
-    home = tables[0].home
-    with home.activate():
+    with tables[0].home.activate() as home:
         xp = home.xp
         sizes = xp.concatenate([xp.zeros(1, np.int64), *(xp.diff(t.indptr) for t in tables)])
         return replace(

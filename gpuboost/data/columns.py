@@ -82,8 +82,7 @@ def look_up(entries: np.ndarray, codes: Array) -> Array:
     """Return each code's entry, on the codes' device. Code -1 has the last."""
     if isinstance(codes, np.ndarray):
         return entries.take(codes)
-    home = home_of(codes)
-    with home.activate():
+    with home_of(codes).activate() as home:
         return home.to_device(entries)[codes]
 
 
@@ -130,8 +129,7 @@ def from_array(values: Array) -> Column:
 def from_ticks(ticks: Array, is_null: Array, unit: str, time_kind: str) -> Column:
     """Read integer times. An instant gives the same seconds in every unit."""
     rate = _TICKS_A_SECOND[unit]
-    home = home_of(ticks)
-    with home.activate():
+    with home_of(ticks).activate() as home:
         whole = ticks // rate
         seconds = home.xp.where(is_null, np.nan, whole + (ticks - whole * rate) / rate)
     return Column(seconds, "float", time_kind=time_kind)

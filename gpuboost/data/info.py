@@ -71,8 +71,7 @@ class RowInfo:
         taken = {}
         for name in PER_ROW:
             if (values := getattr(self, name)) is not None:
-                home = home_of(values)
-                with home.activate():
+                with home_of(values).activate() as home:
                     taken[name] = values[home.to_device(picks[name])]
         return replace(self, n_rows=len(rows), query_offsets=offsets, **taken)
 

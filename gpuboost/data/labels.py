@@ -79,8 +79,7 @@ def are_fractions(labels: Array) -> bool:
     """Whether `read_labels`'s result has numbers that are not whole, such as probabilities."""
     if is_text(labels) or labels.dtype.kind != "f":
         return False
-    home = home_of(labels)
-    with home.activate():
+    with home_of(labels).activate() as home:
         return bool(home.to_host((labels % 1 > 0).any()))
 
 
@@ -131,8 +130,7 @@ def encode_labels(labels: Array, classes: np.ndarray, name: str = "y") -> Array:
         if codes.min() >= 0:
             return codes
         labels = np.asarray(labels)  # To name the row below.
-    home = home_of(labels)
-    with home.activate():
+    with home_of(labels).activate() as home:
         if labels.dtype.kind not in "biuf" or classes.dtype.kind not in "biuf":
             labels = home.to_host(labels)
             codes = _look_up(labels, classes)
@@ -152,6 +150,5 @@ def decode_labels(indices: Array, classes: np.ndarray) -> Array:
     """Return the labels of integer indices. Numbers stay on their device; text is on the host."""
     if isinstance(indices, np.ndarray) or classes.dtype.kind not in "biuf":
         return classes[CPU.to_host(indices)]
-    home = home_of(indices)
-    with home.activate():
+    with home_of(indices).activate() as home:
         return home.to_device(classes)[indices]

@@ -175,8 +175,7 @@ def _for_training(column: Column, schema: Schema, feature: int, allows_categorie
         return column if column.is_declared else column.keeping(column.categories.argsort())
     if not column.is_declared:
         return column  # These will not stay categories, so their order does not matter.
-    home = home_of(column.values)
-    with home.activate():
+    with home_of(column.values).activate() as home:
         return column.keeping(CPU.to_host(home.xp.unique(column.values[column.values >= 0])))
 
 

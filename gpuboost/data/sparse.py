@@ -38,8 +38,7 @@ class SparseTable:
 
     def columns_with_nan(self) -> tuple[int, ...]:
         """Return the columns that store a missing value."""
-        home = self.home
-        with home.activate():
+        with self.home.activate() as home:
             indices = self.indices[home.xp.isnan(self.data)]
             return tuple(home.to_host(home.xp.unique(indices)).tolist()) if len(indices) else ()
 

@@ -179,8 +179,7 @@ class FrameTable:
 
 
 def count_present(table: Table) -> int:
-    home = table.home
-    with home.activate():
+    with table.home.activate() as home:
         return sum(int(home.to_host((batch == batch).sum())) for batch in table.batches(home))
 
 

@@ -7,10 +7,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gpuboost.backends import prediction_backend
 from gpuboost.backends.protocol import Backend, Explainer
 from gpuboost.backends.shap_forest import ShapForest, pair_slot
 from gpuboost.backends.state import Array
-from gpuboost.boosting.prediction import add_forest, prediction_backend, start_margin
+from gpuboost.boosting.prediction import add_forest, start_margin
 from gpuboost.data.table import Table
 from gpuboost.model.forest import Forest
 from gpuboost.model.model import Linear, Model
@@ -41,7 +42,7 @@ def predict_contributions(
     shape = (n_rows, model.n_outputs, *[n_features + 1] * (1 + interactions))
     # Every row visits every split, not just one path of each tree.
     work = model.forest.n_trees if approximate else len(model.forest.left) // 8
-    backend = prediction_backend(params.device, table, work)
+    backend = prediction_backend(params.device, table.home, n_rows * work)
     with home.activate():
         _require_memory(home, shape, interactions)
         out = home.xp.zeros(shape)

@@ -113,15 +113,13 @@ class Objective:
 
     def probabilities(self, margin: Array) -> Array:
         """Return a column for each class, or with several labels a row, for each label."""
-        home = home_of(margin)
-        with home.activate():
+        with home_of(margin).activate() as home:
             chances = _apply_to_rows(home, self.probability_link or self.link, margin)
             return chances if chances.ndim == 2 else home.xp.stack([1 - chances, chances], axis=1)
 
     def decision_scores(self, margin: Array) -> Array:
         """Return scores above 0 for the second of two classes; of more, the largest one wins."""
-        home = home_of(margin)
-        with home.activate():
+        with home_of(margin).activate() as home:
             if self.is_multiclass:
                 return margin[:, 1] - margin[:, 0] if margin.shape[1] == 2 else margin
             if self.is_centred:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Task = TypeVar("Task")
 
@@ -22,11 +22,11 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 @contextmanager
-def thread_limit(n_threads: int = 0) -> Iterator[None]:
-    """Use at most `n_threads` in the block; 0 or less keeps the current limit."""
+def thread_limit(n_threads: int = 0, entered: Any = None) -> Iterator[Any]:
+    """Use at most `n_threads` in the block, which gets `entered`; 0 or less keeps the limit."""
     token = _limit.set(n_threads if n_threads > 0 else _limit.get())
     try:
-        yield
+        yield entered
     finally:
         _limit.reset(token)
 

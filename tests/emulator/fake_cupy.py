@@ -172,6 +172,7 @@ cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
         getDeviceCount=_count_devices,
+        driverGetVersion=lambda: 13000,
         getDevice=lambda: state.thread.device or 0,
         setDevice=state.set_device,
         deviceSynchronize=state.wait,

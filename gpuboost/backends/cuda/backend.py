@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.backends import CPU
+from gpuboost.backends import CPU, DeviceError
 from gpuboost.backends.cuda import (
     apply_splits,
     binning,
@@ -57,12 +57,12 @@ class CudaBackend(Launcher):
         super().__init__(device, xp)
         self.name = f"cuda:{device.index}"
         self.description = device.model_name
-        self.bus_id: str | None = device.bus_id
+        self.bus_id = device.bus_id
 
     @contextmanager
-    def activate(self, n_threads: int = 0) -> Iterator[None]:
+    def activate(self, n_threads: int = 0) -> Iterator[Any]:
         with CPU.activate(n_threads), self.device.activate():
-            yield
+            yield self
 
     def calling_out(self) -> AbstractContextManager[None]:
         return self.device.calling_out()
@@ -81,11 +81,19 @@ class CudaBackend(Launcher):
     def to_host(self, array: Array) -> np.ndarray:
         return CPU.to_host(array)
 
-    def free_bytes(self, wanted: int = 0) -> int:
-        return self.device.pools.free_bytes(wanted)
+    def hardware(self) -> dict[str, str | None]:
+        from gpuboost.backends.cuda import nvml
+
+        with suppress(DeviceError):
+            return {"gpu": self.description, "driver": nvml.survey().driver}
+        return {"gpu": self.description, "driver": None}
+
+    def free_bytes(self, wanted: int = 0, held: int = 0) -> int:
+        return held + self.device.pools.free_bytes(wanted - held)
 
     def reserved_bytes(self) -> int | None:
-        return self.device.pools.total_bytes()
+        with self.activate():
+            return self.device.pools.total_bytes()
 
     def release(self) -> None:
         self.device.release()

@@ -16,8 +16,9 @@ _WIDEST_WITH_COLUMNS = 128
 _SECTOR_BYTES = 32
 _LEAST_WIDE_ROWS = 4  # For each thread of a block, which first stages 32 KB of lower bounds.
 FOOTPRINT = Footprint(
-    is_host=False, row_in_tree=1, listed_row=12, entry_in_channel=16, feature=1024, fixed=72 << 10
-)
+    row_in_tree=1, listed_row=12, entry_in_channel=16, feature=1024, fixed=72 << 10,
+    copies_pages=True, way_out="use device='cpu'",
+)  # fmt: skip
 
 
 def upload_lanes(gpu: Launcher, lanes: np.ndarray) -> Array:

@@ -43,7 +43,7 @@ def count_devices() -> int:
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
-        if "InsufficientDriver" in str(error) and not cupy.cuda.runtime.driverGetVersion():
+        if not cupy.cuda.runtime.driverGetVersion():
             raise DeviceError(
                 "CUDA does not start: there is no NVIDIA driver. Check nvidia-smi."
             ) from None

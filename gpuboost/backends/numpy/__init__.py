@@ -28,7 +28,7 @@ from gpuboost.backends.numpy import (
     scan,
     sketch,
 )
-from gpuboost.backends.protocol import Explainer, Footprint
+from gpuboost.backends.protocol import Backend, Explainer, Footprint
 from gpuboost.backends.shap_forest import ShapForest
 from gpuboost.backends.state import Array, Page
 from gpuboost.util.threads import thread_limit
@@ -39,15 +39,17 @@ class NumpyBackend:
 
     name = "cpu"
     description = "CPU"
-    bus_id: str | None = None
     is_gpu = False
     queues_work = False
     keeps_codes = True
-    footprint = Footprint(is_host=True, row_in_tree=8, row_in_channel=16)
+    footprint = Footprint(row_in_tree=8, row_in_channel=16)
     xp: Any = np
     histogram_dtype: Any = np.float64
     histogram_budget = 256 << 20
     batch_bytes = 32 << 20
+
+    def activate(self, n_threads: int = 0) -> AbstractContextManager[Backend]:
+        return thread_limit(n_threads, self)
 
     def to_device(self, array: Array) -> np.ndarray:
         return np.asarray(self.to_host(array), order="C")
@@ -60,8 +62,7 @@ class NumpyBackend:
     def calling_out(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def unrecorded(self) -> AbstractContextManager[None]:
-        return nullcontext()
+    unrecorded = calling_out
 
     def wait(self) -> None:
         """NumPy's work is done when its calls return."""
@@ -69,13 +70,16 @@ class NumpyBackend:
     def clear(self, array: np.ndarray) -> None:
         array.fill(0)
 
-    def free_bytes(self, wanted: int = 0) -> int:
+    def free_bytes(self, wanted: int = 0, held: int = 0) -> int:
         if not hasattr(os, "sysconf"):  # Windows itself refuses an allocation that it cannot back.
             return 2**63
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def copy_into(self, target: np.ndarray, at: int, source: np.ndarray) -> None:
         target[at : at + source.size] = source.reshape(-1)
+
+    def hardware(self) -> dict[str, str | None]:
+        return {"gpu": None, "driver": None}
 
     def reserved_bytes(self) -> int | None:
         return None
@@ -131,7 +135,6 @@ class NumpyBackend:
     sum_categories = entry_scan.sum_categories
     scan_entries = entry_scan.scan
     code_bytes = staticmethod(binning.code_bytes)
-    activate = staticmethod(thread_limit)
     map_rows = staticmethod(formulas.map_rows)
     map_gradients = staticmethod(formulas.map_gradients)
     make_bins = staticmethod(binning.make_bins)

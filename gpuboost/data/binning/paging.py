@@ -99,7 +99,7 @@ class StoredPages:
     def fits(self, paging: Paging) -> bool:
         """Whether the pages are small enough for a fit."""
         size = sum(array.nbytes for page in self.stored[:1] for array in page.arrays)
-        return size <= paging.page_bytes or self.backend.footprint.is_host
+        return size <= paging.page_bytes or not self.backend.footprint.copies_pages
 
     def holding(self, share: float) -> "StoredPages":
         """Return the same pages, with a share of them on the device while the result lives."""
