@@ -14,13 +14,13 @@ import numpy as np
 from gpuboost.backends.state import Array
 from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.dropout import choose_dropped, drops_trees
-from gpuboost.boosting.evaluation import CustomMetric, Scores
+from gpuboost.boosting.evaluation import CustomMetric, Scores, named_scores
 from gpuboost.boosting.margins import match
 from gpuboost.boosting.outputs import as_predictions, leaf_numbers, predictions
-from gpuboost.boosting.state import BoosterState, as_matrix
+from gpuboost.boosting.state import BoosterState
 from gpuboost.data.checks import check_predictable
 from gpuboost.data.info import RowInfo
-from gpuboost.data.matrix import DMatrix
+from gpuboost.data.matrix import DMatrix, checked_matrix
 from gpuboost.data.reading import read_like
 from gpuboost.data.schema import Categories
 from gpuboost.explain.importance import get_score
@@ -60,7 +60,7 @@ class Booster(BoosterState):
         cache: Sequence[DMatrix] | None = None,
         model_file: Booster | ModelSource | None = None,
     ) -> None:
-        super().__init__(as_matrix(cache[0], "cache[0]")._schema if cache else None)
+        super().__init__(checked_matrix(cache[0], "cache[0]")._schema if cache else None)
         if isinstance(model_file, Booster):
             self._copy_from(model_file)
         elif model_file is not None:
@@ -303,7 +303,7 @@ class Booster(BoosterState):
         `fobj(margin, dtrain)` may give the gradients and hessians in the objective's place.
         Sampling follows the model's number of rounds, whatever `iteration` says.
         """
-        self._add_round(as_matrix(dtrain, "dtrain"), fobj)
+        self._add_round(checked_matrix(dtrain, "dtrain"), fobj)
 
     def boost(
         self,
@@ -332,7 +332,7 @@ class Booster(BoosterState):
         """
         names = [metrics] if isinstance(metrics, str) else metrics
         chosen = None if names is None else [make_metric(name, self._objective) for name in names]
-        return self._score(as_matrix(data, "data"), "data", chosen, iteration_range, False)
+        return self._score(checked_matrix(data, "data"), "data", chosen, iteration_range, False)
 
     def _eval_scores(
         self,
@@ -343,11 +343,10 @@ class Booster(BoosterState):
         """Return what `eval_set` prints, as a list of (data set, metric, score)."""
         scores = []
         for data, name in evals:
-            data = as_matrix(data, f"Evaluation set {name!r}")
+            data = checked_matrix(data, f"Evaluation set {name!r}")
             results = list(self._score(data, name, None, (0, 0), feval is not None).items())
             if feval is not None:
-                custom = feval(self.predict(data, output_margin), data)
-                results += custom if isinstance(custom, list) else [custom]
+                results += named_scores(feval(self.predict(data, output_margin), data))
             scores += [(name, metric, float(score)) for metric, score in results]
         return scores
 

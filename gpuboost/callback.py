@@ -4,13 +4,11 @@ import math
 import os
 import pickle
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from gpuboost.metrics import is_maximized
+from gpuboost.metrics import is_maximized, over_folds
 from gpuboost.util.files import write_atomically
 from gpuboost.util.progress import describe_scores, print_line
 
@@ -75,7 +73,7 @@ class CallbackContainer:
     ) -> None:
         if metric is not None and not callable(metric):
             raise TypeError("metric must be a function; name a built-in one in eval_metric.")
-        self.callbacks = list(dict.fromkeys(callbacks))
+        self.callbacks = list({id(each): each for each in callbacks}.values())
         self.metric = metric
         self.output_margin = output_margin
         self.is_cv = is_cv
@@ -89,23 +87,21 @@ class CallbackContainer:
 
     def before_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
         """Return whether any callback asks to stop before this round."""
-        stops = [each.before_iteration(model, epoch, self.history) for each in self.callbacks]
-        return any(stops)
+        return any([each.before_iteration(model, epoch, self.history) for each in self.callbacks])
 
     def after_iteration(self, model: Any, epoch: int, dtrain: Any, evals: Any) -> bool:
         """Score the (matrix, name) pairs of `evals`, and return whether a callback asks to stop."""
         fits = [(f.bst, f.watchlist) for f in model.cvfolds] if self.is_cv else [(model, evals)]
-        results = [
+        found = [
             fit._eval_scores(sets or (), self.metric, self.output_margin) for fit, sets in fits
         ]
-        for entries in zip(*results, strict=True):
-            data_name, metric_name, score = entries[0]
-            if self.is_cv:
-                scores = [entry[2] for entry in entries]
-                score = float(np.mean(scores)), float(np.std(scores))
+        return self._record(model, epoch, over_folds(found) if self.is_cv else found[0])
+
+    def _record(self, model: Any, epoch: int, scores: Iterable[tuple[str, str, Any]]) -> bool:
+        """Log a round's scores. Every callback sees them, even after one has asked to stop."""
+        for data_name, metric_name, score in scores:
             self.history.setdefault(data_name, {}).setdefault(metric_name, []).append(score)
-        stops = [each.after_iteration(model, epoch, self.history) for each in self.callbacks]
-        return any(stops)
+        return any([each.after_iteration(model, epoch, self.history) for each in self.callbacks])
 
     def after_training(self, model: Any) -> Any:
         """Pass the model through each callback's `after_training`."""

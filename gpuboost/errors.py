@@ -35,7 +35,8 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the line that called into the package."""
     frame = sys._getframe()
     level = 1
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OWN_CODE):
+    # A dataclass's constructor has no file of its own, but has its module's names.
+    while frame.f_back and str(frame.f_globals.get("__file__")).startswith(_OWN_CODE):
         frame = frame.f_back
         level += 1
     warnings.warn(message, category, stacklevel=level)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,13 +15,13 @@ from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
 from gpuboost.boosting.evaluation import CustomMetric, Scoreboard, Scorer, Scores, call_metric
 from gpuboost.boosting.loop import first_lookahead, run_rounds, standard_callbacks
-from gpuboost.boosting.trainer import CustomObjective, Trainer
+from gpuboost.boosting.trainer import Trainer
 from gpuboost.callback import EvalsLog
 from gpuboost.config import config_context
 from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.splits import Split
-from gpuboost.metrics import make_metrics
+from gpuboost.metrics import make_metrics, mean_and_deviation, over_folds
 from gpuboost.metrics.base import MeanLoss, Metric
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Given
@@ -101,19 +101,6 @@ class Folds:
         return Folds([fold.with_booster(fold.bst[rounds]) for fold in self.cvfolds])
 
 
-def _mean_and_deviation(scores: Sequence[float]) -> tuple[float, float]:
-    mean = sum(scores) / len(scores)
-    return mean, math.sqrt(sum((score - mean) * (score - mean) for score in scores) / len(scores))
-
-
-def _summarise(by_fold: Sequence[Sequence[tuple[Any, ...]]]) -> list[Any]:
-    """Each fold lists names with a score last. Return them with the folds' mean and deviation."""
-    return [
-        (*same[0][:-1], _mean_and_deviation([each[-1] for each in same]))
-        for same in zip(*by_fold, strict=True)
-    ]
-
-
 def _scorer_of_folds(metric: Metric, trainer: Trainer, members: list[Targets], side: str) -> Scorer:
     margins, stacked = trainer.margins(trainer.train), trainer.train.margin
 
@@ -121,7 +108,7 @@ def _scorer_of_folds(metric: Metric, trainer: Trainer, members: list[Targets], s
         return list(map(metric.measure, margins, members))
 
     def finish(totals: Iterable[np.ndarray]) -> list[tuple[str, Any]]:
-        return [(metric.name, _mean_and_deviation(list(map(metric.finish, totals, members))))]
+        return [(metric.name, mean_and_deviation(list(map(metric.finish, totals, members))))]
 
     if not isinstance(metric, MeanLoss) or len(margins[0]) > 1:
         return Scorer(side, measure, finish, metric.is_replayable)
@@ -166,7 +153,7 @@ class _Together:
 
     def _flush(self) -> None:
         with self.backend.activate():
-            self.trainer.flush()
+            self.trainer.learner.flush()
 
     def run(self, n_rounds: int) -> list[Scores]:
         params = self.lead._params
@@ -199,7 +186,7 @@ class _Together:
                 backend, backend.xp.ascontiguousarray(margin[:, rows])
             )
             by_fold.append(call_metric(custom, backend, own, fold.side(side)))
-        return _summarise(by_fold)
+        return over_folds(by_fold)
 
     def take_back(self, n_rounds: int) -> None:
         for fold in self.model.cvfolds:
@@ -216,24 +203,17 @@ class _Together:
 class _Apart:
     """Implements `Rounds` with an ordinary fit for each fold."""
 
-    def __init__(
-        self,
-        model: Folds,
-        sides: Sequence[str],
-        objective: CustomObjective | None,
-        metric: CustomMetric | None,
-    ) -> None:
+    def __init__(self, model: Folds, sides: Sequence[str], plan: FitPlan) -> None:
+        functions = plan.objective, plan.metric
         self.fits = [
-            BoosterRounds(
-                f.bst, f.dtrain, [(f.side(name), name) for name in sides], objective, metric
-            )
+            BoosterRounds(f.bst, f.dtrain, [(f.side(name), name) for name in sides], *functions)
             for f in model.folds
         ]
         self.lookahead = min(fit.lookahead for fit in self.fits)
 
     def run(self, n_rounds: int) -> list[Scores]:
         by_fold = [fit.run(n_rounds) for fit in self.fits]
-        return [_summarise(scores) for scores in zip(*by_fold, strict=True)]
+        return [over_folds(scores) for scores in zip(*by_fold, strict=True)]
 
     def take_back(self, n_rounds: int) -> None:
         for fit in self.fits:
@@ -270,14 +250,11 @@ def run_folds(
         plan.callbacks, plan.verbose, plan.early_stopping_rounds, plan.maximize, show_stdv
     )
     first, sides = model.folds[0], ("train", "test") if scores_training else ("test",)
-    log: EvalsLog = {}
     with config_context(verbosity=first.bst._params.verbosity):
         rounds: _Together | _Apart
         if may_share and plan.objective is None and _can_grow_together(first.bst, first.data):
             rounds = _Together(model, sides, plan.metric)
         else:
-            rounds = _Apart(model, sides, plan.objective, plan.metric)
-        try:
-            return run_rounds(model, rounds, plan.n_rounds, callbacks, log), log
-        finally:
-            rounds.close()
+            rounds = _Apart(model, sides, plan)
+        with closing(rounds):
+            return run_rounds(model, rounds, plan.n_rounds, callbacks)

@@ -15,7 +15,6 @@ from gpuboost.backends import CPU
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
 from gpuboost.cross_validation import average, make_models, out_of_fold
-from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.splits import choose_held_out, make_folds
 from gpuboost.folds import run_folds
@@ -82,8 +81,9 @@ def _runtime(booster: Booster) -> dict[str, object]:
 
 def _fit_spread(booster: Booster, data: DMatrix, ratios: np.ndarray) -> tuple[Booster, np.ndarray]:
     """Return a model of the errors' size from the features, and its out-of-fold factors."""
-    info = RowInfo(*data._table.shape).updated(label=np.sqrt(ratios))
-    data = DMatrix._assemble(data._table, data._schema, info)._like(booster._model.schema)
+    data = DMatrix._of(data._table, data._schema, label=np.sqrt(ratios))._like(
+        booster._model.schema
+    )
     params = _SPREAD_PLAN.params | _runtime(booster)
     model = make_models(params, data, make_folds(data, _SPREAD_FOLDS, 0))
     folds = run_folds(_SPREAD_PLAN, model, scores_training=False)[0].folds
@@ -141,7 +141,7 @@ def predict_interval(booster: Booster, data: DMatrix, predictions: Array, covera
     reach = score * np.interp(middle, stored["knots"], stored["sizes"])
     if "spread" in stored:
         spread = Booster(_runtime(booster), model_file=stored["spread"].tobytes())
-        features = DMatrix._assemble(data._table, data._schema, RowInfo(*data._table.shape))
+        features = DMatrix._of(data._table, data._schema)
         reach *= _factor(CPU.to_host(spread.predict(features)))
     bounds = np.stack([np.minimum(low - reach, middle), np.maximum(high + reach, middle)], axis=1)
     # Labels that were never negative are taken to stay so.

@@ -10,13 +10,13 @@ from gpuboost.backends import backend_class
 from gpuboost.backends.protocol import Backend
 from gpuboost.config import inform
 from gpuboost.data.binning.binned import PAGE_ROWS, is_lean
+from gpuboost.data.binning.cuts import count_bins
 from gpuboost.data.binning.paging import PAGE_BYTES, Paging
 from gpuboost.data.matrix import DMatrix
-from gpuboost.growth.histogram import ROWS_AT_ONCE
+from gpuboost.growth.histogram import CELL_BYTES, ROWS_AT_ONCE
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Given, Params, read_params, resolve_params
 
-_CELL_BYTES = 16
 _USABLE_SHARE = 0.95  # Of free memory; the rest is for kernels' code and gaps in the pool.
 _MOST_PAGES = 1024  # With more, a pass is mostly launches.
 
@@ -52,7 +52,7 @@ def _estimate(backend: Any, params: Params, shape: _Shape) -> Estimate:
     n_margins = shape.n_outputs * shape.n_models
     leaf_size = shape.n_outputs if params.multi_strategy == "multi_output_tree" else 1
     n_channels = leaf_size + (params.min_child_samples > 1)
-    node_bytes = n_channels * int(shape.n_codes.sum()) * _CELL_BYTES
+    node_bytes = n_channels * int(shape.n_codes.sum()) * CELL_BYTES
     n_trees = n_margins // leaf_size * params.num_parallel_tree
     most = ROWS_AT_ONCE // max(n_rows * n_channels, 1), backend.histogram_budget // node_bytes // 32
     sizes = range(1, min(*most, n_trees, 1024) + 1)
@@ -80,7 +80,7 @@ def _estimate(backend: Any, params: Params, shape: _Shape) -> Estimate:
 
 
 def _most_codes(n_features: int, params: Params) -> np.ndarray:
-    return np.full(n_features, params.max_bin + (params.max_bin != 256))
+    return np.full(n_features, count_bins(params.max_bin) + 1)
 
 
 def estimate_fit(

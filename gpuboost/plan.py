@@ -13,7 +13,6 @@ from gpuboost.boosting.custom import CustomObjective
 from gpuboost.boosting.evaluation import CustomMetric
 from gpuboost.callback import EarlyStopping, EvalsLog, TrainingCallback
 from gpuboost.data.batches import Reader
-from gpuboost.data.info import RowInfo
 from gpuboost.data.labels import decode_labels, encode_labels, read_labels
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.splits import NO_KEYS, Split, SplitKeys, hold_out, make_folds
@@ -197,8 +196,7 @@ class FitPlan:
     def matrix(self, rows: DataSet) -> DMatrix:
         """Read one data set. The features are not copied."""
         table, schema = self.reader.read({"data": rows.X})
-        info = RowInfo(*table.shape).updated(label=self.encode(rows.y, rows.name), **rows.info)
-        return DMatrix._assemble(table, schema, info)
+        return DMatrix._of(table, schema, label=self.encode(rows.y, rows.name), **rows.info)
 
     # Validation.
 
@@ -222,10 +220,8 @@ class FitPlan:
         """Return the matrix to train on, and the rows held out of it."""
         if self.validation_fraction is None:
             return data, None
-        params, is_plain = (
-            self.resolved,
-            self.objective is None and data._info.query_offsets is None,
-        )
+        params = self.resolved
+        is_plain = self.objective is None and data._info.query_offsets is None
         return hold_out(
             data,
             self.validation_fraction,
@@ -299,6 +295,4 @@ def _with_factors(data: DMatrix, factors: np.ndarray) -> DMatrix:
         weight = home.to_device(factors)[info.label[:, 0].astype(np.intp)]
         if info.weight is not None:
             weight *= home.to_device(info.weight)
-    return DMatrix._assemble(
-        data._table, data._schema, replace(info, weight=weight), data._collective
-    )
+    return data._with_info(weight=weight)

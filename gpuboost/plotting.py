@@ -9,7 +9,7 @@ from gpuboost.explain.curves import plot_metric
 from gpuboost.explain.drawing import Axes, load, name_ticks, new_axes, number
 from gpuboost.explain.explanation import as_booster
 from gpuboost.explain.tree_figure import draw_tree
-from gpuboost.model.dump import pick_tree, tree_to_dot
+from gpuboost.model.dump import TreeStyle, as_dot, pick_tree
 
 __all__ = ["plot_importance", "plot_metric", "plot_tree", "to_graphviz"]
 
@@ -71,11 +71,6 @@ def _tree_index(tree_idx: int, num_trees: int | None) -> int:
     return tree_idx if num_trees is None else num_trees
 
 
-def _styles(*given: Any) -> dict[str, Any]:
-    names = "yes_color", "no_color", "condition_node_params", "leaf_node_params"
-    return {name: value for name, value in zip(names, given, strict=True) if value is not None}
-
-
 def to_graphviz(
     booster: Any,
     fmap: Any = "",
@@ -95,10 +90,11 @@ def to_graphviz(
     The colours are those of the edges, and the two dicts hold Graphviz's attributes for the nodes.
     Other keywords become attributes of the graph.
     """
-    model, tree = as_booster(booster)._model, _tree_index(tree_idx, num_trees)
-    kwargs |= _styles(yes_color, no_color, condition_node_params, leaf_node_params)
-    dot = tree_to_dot(model, tree, fmap, with_stats, rankdir=rankdir, **kwargs)
-    return load("graphviz").Source(dot)
+    tree = pick_tree(as_booster(booster)._model, _tree_index(tree_idx, num_trees), fmap)
+    style = TreeStyle(
+        with_stats, rankdir, yes_color, no_color, condition_node_params, leaf_node_params
+    )
+    return load("graphviz").Source(as_dot(*tree, style, **kwargs))
 
 
 def plot_tree(
@@ -121,6 +117,10 @@ def plot_tree(
 
     The other arguments are `to_graphviz`'s, but Graphviz is not needed.
     """
-    nodes, schema = pick_tree(as_booster(booster)._model, _tree_index(tree_idx, num_trees), fmap)
-    kwargs |= _styles(yes_color, no_color, condition_node_params, leaf_node_params)
-    return draw_tree(nodes, schema, ax, rankdir or "TB", with_stats, max_depth, **kwargs)
+    if kwargs:
+        raise ValueError(f"plot_tree cannot draw {list(kwargs)}; to_graphviz takes any attribute.")
+    tree = pick_tree(as_booster(booster)._model, _tree_index(tree_idx, num_trees), fmap)
+    style = TreeStyle(
+        with_stats, rankdir, yes_color, no_color, condition_node_params, leaf_node_params
+    )
+    return draw_tree(*tree, style, ax, max_depth)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from gpuboost.boosting.evaluation import CustomMetric, Scoreboard, Scores, make_
 from gpuboost.boosting.learner import EvalState
 from gpuboost.boosting.loop import first_lookahead, run_rounds, standard_callbacks
 from gpuboost.boosting.trainer import Trainer
-from gpuboost.callback import EvalsLog, TrainingCallback
+from gpuboost.callback import TrainingCallback
 from gpuboost.config import config_context
 from gpuboost.data.matrix import DMatrix
 from gpuboost.errors import XGBoostError as XGBoostError
@@ -29,21 +30,16 @@ else:
         return import_module("gpuboost.cross_validation").cv
 
 
+@dataclass
 class _Rounds:
     """Implements `Rounds` through a booster's own methods, which can also revise old trees."""
 
+    booster: Booster
+    dtrain: DMatrix
+    evals: Sequence[tuple[DMatrix, str]]
+    objective: CustomObjective | None
+    metric: CustomMetric | None
     lookahead = 0
-
-    def __init__(
-        self,
-        booster: Booster,
-        dtrain: DMatrix,
-        evals: Sequence[tuple[DMatrix, str]],
-        objective: CustomObjective | None,
-        metric: CustomMetric | None,
-    ) -> None:
-        self.booster, self.dtrain, self.evals = booster, dtrain, evals
-        self.objective, self.metric = objective, metric
 
     def run(self, n_rounds: int) -> list[Scores]:
         scores = []
@@ -62,28 +58,19 @@ class _Rounds:
         booster.reset()
 
 
+@dataclass
 class BoosterRounds(_Rounds):
     """Rounds that grow new trees, and whose scores stay on the device until a batch is done."""
 
-    def __init__(
-        self,
-        booster: Booster,
-        dtrain: DMatrix,
-        evals: Sequence[tuple[DMatrix, str]],
-        objective: CustomObjective | None,
-        metric: CustomMetric | None,
-    ) -> None:
-        super().__init__(booster, dtrain, evals, objective, metric)
-        self._watched: list[EvalState] = []
-        with booster._training_on(
-            dtrain, objective is not None, [data for data, _ in evals]
-        ) as trainer:
+    def __post_init__(self) -> None:
+        is_custom, matrices = self.objective is not None, [data for data, _ in self.evals]
+        with self.booster._training_on(self.dtrain, is_custom, matrices) as trainer:
             self._board = self._scoreboard(trainer)
-            runs_ahead = objective is None and metric is None and not booster._rewrites_rounds
-            self.lookahead = first_lookahead(trainer.backend, dtrain) if runs_ahead else 0
+            if not is_custom and self.metric is None and not self.booster._rewrites_rounds:
+                self.lookahead = first_lookahead(trainer.backend, self.dtrain)
 
     def _scoreboard(self, trainer: Trainer) -> Scoreboard:
-        self._watched = [trainer.watch(data, name) for data, name in self.evals]
+        self._watched: list[EvalState] = [trainer.watch(data, name) for data, name in self.evals]
         scorers = make_scorers(trainer, self.evals, self.metric, self.objective is not None)
         return Scoreboard(trainer.backend, scorers)
 
@@ -130,13 +117,12 @@ def train(
         raise ValueError(f"evals must pair each DMatrix with its own name, but has {names}.")
     chosen = standard_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
     booster = Booster(params, model_file=xgb_model)
-    log: EvalsLog = {}
     kind = _Rounds if booster._params.process_type == "update" else BoosterRounds
     with (
         config_context(verbosity=booster._params.verbosity),
         closing(kind(booster, dtrain, evals, obj, custom_metric)) as rounds,
     ):
-        trained = run_rounds(booster, rounds, num_boost_round, chosen, log)
+        trained, log = run_rounds(booster, rounds, num_boost_round, chosen)
     if evals_result is not None:
         evals_result.clear()
         evals_result.update(log)

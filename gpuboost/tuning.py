@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends import CPU
 from gpuboost.booster import Booster
 from gpuboost.callback import EvalsLog, TrainingCallback, guess_direction
 from gpuboost.config import get_config
@@ -20,7 +19,6 @@ from gpuboost.data.splits import looks_forward
 from gpuboost.folds import Folds
 from gpuboost.intervals import calibrate, suits_intervals
 from gpuboost.objectives import objective_class
-from gpuboost.output import by_row
 from gpuboost.params import read_params
 from gpuboost.plan import FitPlan
 from gpuboost.util.progress import QUIET_SECONDS
@@ -228,8 +226,7 @@ class _Search:
         else:
             boosters = [fold.bst for fold in folds]
         booster, margins = average(boosters), out_of_fold(folds, output_margin=True)
-        by_output = np.ascontiguousarray(margins.reshape(len(margins), -1).T)
-        predictions = by_row(booster._objective.transform(CPU, by_output))
+        predictions = booster._objective.predictions(margins)
         if self.plan.classes is None and suits_intervals(booster, self.data):
             calibrate(booster, self.data, predictions)
         return Tuned(

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import gpuboost as gb
-from gpuboost.model.dump import tree_to_dot
 from tests.model_cases import data_of, train_case
 from tests.support import fit
 
@@ -80,7 +79,7 @@ def test_names_and_categories_stay_text():
     booster = fit(frame, np.arange(40) % 2, rounds=1)
     assert json.loads(booster.get_dump(dump_format="json")[0])["split"] == name
     assert len(booster.get_dump()[0].splitlines()) == 3
-    dot = tree_to_dot(booster._model, 0, leaf_node_params={'x"y': '"'}, rankdir="LR", no_color=None)
+    dot = gb.to_graphviz(booster, leaf_node_params={'x"y': '"'}, rankdir="LR", no_color=None).source
     assert r'label="a\" ]; x -> y \\N &amp;lt;\nb:{\"}\\}"' in dot
     skeleton = re.sub(r'"(\\.|[^"\\])*"', "Q", dot)
     assert re.sub(r"\s", "", skeleton) == (
@@ -111,7 +110,7 @@ def test_requests_that_make_no_sense_are_refused():
     with pytest.raises(ValueError, match="not 'f9'"):
         booster.get_split_value_histogram("f9")
     with pytest.raises(IndexError, match="no tree 3"):
-        tree_to_dot(booster._model, 3)
+        gb.to_graphviz(booster, tree_idx=3)
     with pytest.raises(ValueError, match="gblinear"):
         train_case(gb, "linear").trees_to_dataframe()
 

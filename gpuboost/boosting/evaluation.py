@@ -12,6 +12,7 @@ from gpuboost.backends.replay import DeviceLog, Repeated
 from gpuboost.backends.state import Array
 from gpuboost.boosting.custom import as_user_array
 from gpuboost.boosting.learner import EvalState
+from gpuboost.boosting.start import naming_set
 from gpuboost.boosting.trainer import Trainer
 from gpuboost.data.matrix import DMatrix
 from gpuboost.metrics.base import Metric
@@ -34,11 +35,8 @@ def metric_scorer(metric: Metric, watched: EvalState, name: str) -> Scorer:
     (targets,) = watched.targets
 
     def measure() -> list[Array]:
-        try:
+        with naming_set(name):
             return [metric.measure(watched.margin, targets)]
-        except ValueError as error:
-            message = f"Evaluation set {name!r}: {error.args[0]}"
-            raise type(error)(message, *error.args[1:]) from None
 
     def finish(totals: list[np.ndarray]) -> list[tuple[str, Any]]:
         return [(metric.name, metric.finish(totals[0], targets))]
@@ -46,16 +44,18 @@ def metric_scorer(metric: Metric, watched: EvalState, name: str) -> Scorer:
     return Scorer(name, measure, finish, metric.is_replayable and targets.collective.size == 1)
 
 
+def named_scores(results: Any) -> list[tuple[str, Any]]:
+    """Return what a custom metric gave, one (name, score) or a list of them, as a list."""
+    listed = results if isinstance(results, list) else [results]
+    return [(name, float(score)) for name, score in listed]
+
+
 def call_metric(
     custom: CustomMetric, backend: Backend, predictions: Array, data: DMatrix
 ) -> list[tuple[str, Any]]:
     shown = as_user_array(predictions, data)
     with backend.calling_out():
-        results = custom(shown, data)
-    return [
-        (name, float(score))
-        for name, score in (results if isinstance(results, list) else [results])
-    ]
+        return named_scores(custom(shown, data))
 
 
 def make_scorers(

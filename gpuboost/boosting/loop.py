@@ -1,12 +1,18 @@
 """Runs rounds and their callbacks, for `train` and `cv` alike."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.boosting.evaluation import Scores
-from gpuboost.callback import EarlyStopping, EvalsLog, EvaluationMonitor, TrainingCallback
+from gpuboost.callback import (
+    CallbackContainer,
+    EarlyStopping,
+    EvalsLog,
+    EvaluationMonitor,
+    TrainingCallback,
+)
 from gpuboost.data.matrix import DMatrix
 from gpuboost.util.progress import Progress
 
@@ -51,46 +57,37 @@ def standard_callbacks(
     return chosen
 
 
-def _any_stops(calls: list[Callable[..., bool]], *args: Any) -> bool:
-    """Every callback sees the round, even after one has asked to stop."""
-    return any([call(*args) for call in calls])
-
-
 def run_rounds(
-    model: Any, rounds: Rounds, n_rounds: int, callbacks: list[TrainingCallback], log: EvalsLog
-) -> Any:
-    """Return the model that the callbacks hand back."""
+    model: Any, rounds: Rounds, n_rounds: int, callbacks: list[TrainingCallback]
+) -> tuple[Any, EvalsLog]:
+    """Return the model that the callbacks hand back, and the scores."""
     if isinstance(n_rounds, bool) or int(n_rounds) != n_rounds or n_rounds < 0:
         raise ValueError(f"num_boost_round must be an integer ≥ 0, not {n_rounds!r}.")
     # A subclass may look at the model, so only the class's own word counts.
     may_lag = rounds.lookahead and all(vars(type(each)).get("can_lag") for each in callbacks)
-    before = [callback.before_iteration for callback in callbacks]
-    after = [callback.after_iteration for callback in callbacks]
+    container = CallbackContainer(callbacks)
+    model = container.before_training(model)
     for callback in callbacks:
-        model = callback.before_training(model)
         # Optuna's takes whatever is not XGBoost's own Booster for cross-validation.
         if getattr(callback, "_is_cv", False):
             vars(callback)["_is_cv"] = hasattr(model, "cvfolds")
+
     done, batch_size, stopped = 0, rounds.lookahead if may_lag else 1, False
     with Progress(int(n_rounds)) as progress:
         while done < n_rounds and not stopped:
             started, end = time.perf_counter(), min(done + batch_size, int(n_rounds))
-            for epoch in range(done, end) if before else ():
-                if stopped := _any_stops(before, model, epoch, log):
+            for epoch in range(done, end) if callbacks else ():
+                if stopped := container.before_iteration(model, epoch, None, None):
                     end = epoch
                     break
             for scores in rounds.run(end - done):
-                for data_name, metric_name, score in scores:
-                    log.setdefault(data_name, {}).setdefault(metric_name, []).append(score)
                 done += 1
-                if after and _any_stops(after, model, done - 1, log):
+                if container._record(model, done - 1, scores):
                     rounds.take_back(end - done)
                     stopped = True
                     break
-            progress.show(done, log)
+            progress.show(done, container.history)
             if may_lag:
                 fitting = batch_size * _BATCH_SECONDS / max(time.perf_counter() - started, 1e-6)
                 batch_size = max(min(int(fitting), 4 * batch_size, _LONGEST_BATCH), 1)
-    for callback in callbacks:
-        model = callback.after_training(model)
-    return model
+    return container.after_training(model), container.history

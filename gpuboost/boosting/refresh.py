@@ -81,17 +81,6 @@ def _revise_round(
     return trees
 
 
-def _split_levels(trees: Forest) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return each depth's splits and their left children, counted across all trees."""
-    lefts = trees.tree_offsets[trees.tree_of_node] + trees.left
-    levels = []
-    nodes = trees.tree_offsets[:-1]
-    while len(nodes := nodes[trees.left[nodes] >= 0]):
-        levels.append((nodes, lefts[nodes]))
-        nodes = np.concatenate([lefts[nodes], lefts[nodes] + 1])
-    return levels
-
-
 def _node_sums(model: Model, data: Margins, gradients: Array) -> np.ndarray:
     """Return the gradients and hessians of each node's rows, host (2, n_nodes, leaf_size)."""
     backend = data.backend
@@ -107,7 +96,7 @@ def _node_sums(model: Model, data: Margins, gradients: Array) -> np.ndarray:
             sums[component, start:stop, column] = backend.to_host(totals)
     if not np.isfinite(sums).all():
         raise ValueError("A gradient or hessian is NaN or beyond 3e38. Rescale the labels.")
-    for splits, lefts in reversed(_split_levels(trees)):
+    for splits, lefts in reversed(list(trees.split_levels())):
         sums[:, splits] = sums[:, lefts] + sums[:, lefts + 1]
     return sums
 
@@ -118,7 +107,7 @@ def _refresh(params: Params, rules: Rules, trees: Forest, g: np.ndarray, h: np.n
         weight = _within_bounds(trees, weight, rules.monotone)
     score = score_at(np, rules, g, h, weight).sum(axis=1)
     gain = np.zeros(len(score))
-    for splits, lefts in _split_levels(trees):
+    for splits, lefts in trees.split_levels():
         gain[splits] = score[lefts] + score[lefts + 1] - score[splits]
     value = weight * (params.learning_rate / params.num_parallel_tree)
     if not params.refresh_leaf:
@@ -131,7 +120,7 @@ def _within_bounds(trees: Forest, weight: np.ndarray, directions: np.ndarray) ->
     weight = weight.copy()
     lower = np.full(weight.shape, -np.inf)
     upper = np.full(weight.shape, np.inf)
-    for splits, lefts in _split_levels(trees):
+    for splits, lefts in trees.split_levels():
         # An ordered category's split may send its lower values right.
         direction = (directions[trees.feature[splits]] * (1 - 2 * trees.lists(splits, 0)))[:, None]
         pair = weight[[lefts, lefts + 1]].clip(lower[splits], upper[splits])
@@ -148,7 +137,7 @@ def _prune(params: Params, trees: Forest, has_scaled_values: bool) -> Forest:
     is_leaf = trees.left < 0
     value = trees.value.copy()
     stiffness = trees.cover[:, None] / trees.leaf_size + params.reg_lambda
-    for depth, (splits, lefts) in reversed(list(enumerate(_split_levels(trees)))):
+    for depth, (splits, lefts) in reversed(list(enumerate(trees.split_levels()))):
         is_weak = (trees.gain[splits] < params.gamma) | (trees.gain[splits] <= 0)
         is_undone = (
             is_leaf[lefts] & is_leaf[lefts + 1] & (is_weak | (0 < params.max_depth <= depth))

@@ -1,6 +1,7 @@
 """What a fit checks before its first round, and the model that it starts from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -157,12 +158,19 @@ def blank_model(objective: Objective, data: DMatrix) -> Model:
     return start_model(objective.params, objective, None, data, targets, is_custom=True)
 
 
+@contextmanager
+def naming_set(name: str) -> Iterator[None]:
+    """Say in an error which evaluation set it is about."""
+    try:
+        yield
+    except ValueError as error:
+        raise type(error)(f"Evaluation set {name!r}: {error.args[0]}", *error.args[1:]) from None
+
+
 def check_evaluation_set(
     objective: Objective, model: Model, targets: Targets, name: str, is_custom: bool
 ) -> None:
-    try:
+    with naming_set(name):
         _require_offsets(model, targets)
         if not is_custom:
             objective.check(targets, model.n_outputs)
-    except ValueError as error:
-        raise type(error)(f"Evaluation set {name!r}: {error.args[0]}", *error.args[1:]) from None

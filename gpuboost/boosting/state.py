@@ -80,7 +80,7 @@ class BoosterState:
                 raise ValueError("This Booster has no model yet: train it, or call load_model.")
             if self._trainer is not None:
                 with self._trainer.backend.activate():
-                    self._trainer.flush()
+                    self._trainer.learner.flush()
             return self._stored_model
 
     @_model.setter
@@ -238,9 +238,3 @@ class BoosterState:
             check_rows(margins.targets, name)
             check_evaluation_set(objective, model, margins.targets, name, is_custom)
             return score_margin(metrics, margins.under(model), margins.targets)
-
-
-def as_matrix(data: Any, name: str) -> DMatrix:
-    if not isinstance(data, DMatrix):
-        raise TypeError(f"{name} must be a DMatrix, not {type(data).__name__}.")
-    return data

@@ -22,8 +22,8 @@ from gpuboost.boosting.start import (
 )
 from gpuboost.boosting.trees import TreeLearner
 from gpuboost.data.info import RowInfo
-from gpuboost.data.matrix import DMatrix
-from gpuboost.data.reading import widen
+from gpuboost.data.matrix import DMatrix, checked_matrix
+from gpuboost.data.merging import widen
 from gpuboost.memory import plan_fit
 from gpuboost.metrics import make_metrics
 from gpuboost.model.model import Model
@@ -48,14 +48,12 @@ class Trainer:
         folds: list[RowInfo] | None = None,
         evals: Sequence[DMatrix] = (),
     ) -> None:
-        if not isinstance(data, DMatrix):
-            raise TypeError(f"dtrain must be a DMatrix, not {type(data).__name__}.")
+        self.given = checked_matrix(data, "dtrain")
         self.params, self._asked, self.is_custom = params, params, is_custom
         self.objective = make_objective(params)
         self.metrics = make_metrics(self.objective)
         check_params(self.objective, self.metrics, is_custom)
         self.backend = select_backend(params.device, data._table.home)
-        self.given = data
         self._watched: dict[int, tuple[DMatrix, RowInfo, EvalState]] = {}
         with self.backend.activate(params.nthread):
             try:
@@ -104,10 +102,6 @@ class Trainer:
         vars(self).clear()
         backend.release()
 
-    def flush(self) -> None:
-        """Bring every finished round into the models."""
-        self.learner.flush()
-
     def training_margin(self) -> Array:
         """Return the current (n_outputs, n_rows) of the training data."""
         return self.margins(self.train)[0]
@@ -138,15 +132,11 @@ class Trainer:
 
     def watch(self, given: DMatrix, name: str) -> EvalState:
         """Return an evaluation set's state, kept from round to round while its info stands."""
-        if not isinstance(given, DMatrix):
-            raise TypeError(
-                f"Evaluation set {name!r} must be a DMatrix, not {type(given).__name__}."
-            )
         known = self._watched.get(id(given))
         if known and known[1] is given._info:
             return known[2]
         self.learner.flush()
-        data = given._like(self.models[0].schema)
+        data = checked_matrix(given, f"Evaluation set {name!r}")._like(self.models[0].schema)
         targets = make_targets(self.backend, data, data._info, f"Evaluation set {name!r}")
         check_evaluation_set(self.objective, self.models[0], targets, name, self.is_custom)
         watched = self._begin_watching(data, [targets])

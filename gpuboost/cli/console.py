@@ -18,11 +18,6 @@ def note(text: str, heading: str = "note") -> None:
     print(_printable(f"gpuboost: {heading}: {text}"), file=sys.stderr, flush=True)
 
 
-def listing(items: Sequence[Any], most: int = 8) -> str:
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + rest
-
-
 def describe_scores(scores: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {score:.5g}" for name, score in scores.items())
 

@@ -27,12 +27,11 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
     plan = replace(problem.task.plan, n_rounds=n_rounds, early_stopping_rounds=patience)
     model, log = train_folds(plan, make_models(plan.params, data, plan.folds(data, settings.nfold)))
     history = history_of(model, log)
-    metrics = [key[5:-5] for key in history if key.startswith("test-") and key.endswith("-mean")]
-    scores = {
-        name: {part: history[f"test-{name}-{part}"][-1] for part in ("mean", "std")}
-        for name in metrics
-    }
     n_rounds = min(map(len, history.values()), default=n_rounds)
+    scores = {
+        name: dict(zip(("mean", "std"), pairs[n_rounds - 1], strict=True))
+        for name, pairs in log.get("test", {}).items()
+    }
     for name, pair in scores.items():
         text = f"{name} {pair['mean']:.5g} ± {pair['std']:.2g}"
         say("score", f"{text} over {settings.nfold} folds, at {n_rounds} rounds")

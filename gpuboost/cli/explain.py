@@ -66,7 +66,7 @@ def run(given: dict[str, Any]) -> dict[str, Any]:
         [(settings.output, ENDINGS), (settings.report, (".html", ".htm"))], trained.inputs
     )
     labelled = trained.labelled()[1] if settings.report else None
-    names = [schema.name_of(feature) for feature in range(schema.n_features)]
+    names = schema.names
     shares = np.abs(feature_importances(booster._model)).reshape(len(names), -1).sum(axis=1)
     measures, n_rows = {"importance": shares}, 0
     if settings.data:

@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gpuboost.backends import CPU
 from gpuboost.booster import Booster
 from gpuboost.cli.tables import ATTRIBUTE, ColumnRoles
-from gpuboost.output import by_row
+from gpuboost.plan import classes_of
 from gpuboost.util.files import replacing
 
 ENDINGS = (".csv", ".tsv", ".parquet", ".csv.gz", ".tsv.gz")
@@ -74,13 +73,6 @@ def output_names(booster: Booster) -> list[Any]:
     return list(range(model.n_outputs))
 
 
-def values_of(booster: Booster, margin: np.ndarray) -> np.ndarray:
-    """Return what `predict` gives for these margins."""
-    with CPU.activate():
-        by_output = np.ascontiguousarray(np.atleast_2d(margin.T))
-        return by_row(booster._objective.transform(CPU, by_output))
-
-
 def value_columns(booster: Booster, values: np.ndarray) -> dict[str, Any]:
     if values.ndim == 1:
         return {"prediction": values}
@@ -92,11 +84,11 @@ def result_columns(booster: Booster, margin: np.ndarray, path: str) -> dict[str,
 
     In a text file, a class is spelt as in the training file.
     """
-    objective, classes = booster._objective, booster._model.classes
-    has_classes = classes is not None or objective.task == "binary"
+    objective = booster._objective
+    has_classes = booster._model.classes is not None or objective.task == "binary"
     if not (objective.is_multiclass or (has_classes and margin.ndim == 1)):
-        return value_columns(booster, values_of(booster, margin))
-    labels = list(range(max(booster._model.n_outputs, 2))) if classes is None else classes.tolist()
+        return value_columns(booster, objective.predictions(margin))
+    labels = classes_of(booster._model).tolist()
     spelt = dict(ColumnRoles.from_text(booster.attr(ATTRIBUTE)).labels)
     shown = labels
     if spelt and not path.lower().endswith(".parquet"):

@@ -4,12 +4,13 @@ import time
 from typing import Any
 
 from gpuboost.booster import Booster
-from gpuboost.cli.console import listing, say
-from gpuboost.cli.output import ENDINGS, beside, result_columns, value_columns, values_of, writing
+from gpuboost.cli.console import say
+from gpuboost.cli.output import ENDINGS, beside, result_columns, value_columns, writing
 from gpuboost.cli.settings import CommandOptions, check_outputs
 from gpuboost.cli.trained import Trained
 from gpuboost.data.matrix import DMatrix
 from gpuboost.intervals import predict_interval
+from gpuboost.util.wording import listing
 
 
 def _results(booster: Booster, data: DMatrix, settings: CommandOptions) -> dict[str, Any]:
@@ -18,7 +19,8 @@ def _results(booster: Booster, data: DMatrix, settings: CommandOptions) -> dict[
         return value_columns(booster, margin)
     columns = result_columns(booster, margin, settings.output)
     if settings.interval is not None:
-        bounds = predict_interval(booster, data, values_of(booster, margin), settings.interval)
+        values = booster._objective.predictions(margin)
+        bounds = predict_interval(booster, data, values, settings.interval)
         columns |= {"lower": bounds[:, 0], "upper": bounds[:, 1]}
     return columns
 

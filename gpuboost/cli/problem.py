@@ -11,7 +11,7 @@ import pyarrow as pa
 from gpuboost.backends import choose_backend
 from gpuboost.backends.protocol import Backend
 from gpuboost.cli.arguments import UsageError
-from gpuboost.cli.console import listing, say
+from gpuboost.cli.console import say
 from gpuboost.cli.settings import CommandOptions
 from gpuboost.cli.tables import ColumnRoles, LabelledTable, read_training
 from gpuboost.cli.task import InferredTask, check_labels, infer_task
@@ -19,6 +19,7 @@ from gpuboost.data.files.sources import Files
 from gpuboost.data.matrix import DMatrix
 from gpuboost.data.schema import Schema
 from gpuboost.data.splits import SplitKeys
+from gpuboost.util.wording import listing
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from gpuboost.cli.arguments import UsageError, flag_of
-from gpuboost.cli.console import listing, note
+from gpuboost.cli.console import note
 from gpuboost.cli.settings import CommandOptions
+from gpuboost.cli.task import MOST_GUESSED_CLASSES
 from gpuboost.data.arrays import RowError
 from gpuboost.data.columns import Column
 from gpuboost.data.files import libsvm
@@ -22,7 +23,6 @@ from gpuboost.data.files.cells import Field, ReadAs, infer
 from gpuboost.data.files.rows import Lines
 from gpuboost.data.files.sources import Files, find_format
 from gpuboost.data.files.tables import TableFiles
-from gpuboost.data.info import RowInfo
 from gpuboost.data.labels import encode_labels, read_labels
 from gpuboost.data.matrix import DMatrix, matrix_for
 from gpuboost.data.notation import Notation
@@ -30,12 +30,12 @@ from gpuboost.data.reading import read_table
 from gpuboost.data.schema import Schema
 from gpuboost.data.text import is_zero_padded
 from gpuboost.objectives import objective_class
+from gpuboost.util.wording import listing
 
 ATTRIBUTE = "gpuboost_files"
 ROLES = ("target", "weight", "qid", "base_margin", "label_lower_bound", "label_upper_bound")
 _SPLIT_KEYS = {"groups": ReadAs.CATEGORY, "time": ReadAs.ANY}
 _TEXT_OPTIONS = ("delimiter", "decimal", "header", "skip_rows", "date_format")
-_MOST_GUESSED_CLASSES = 30
 _MOST_SPELT_CLASSES = 1000
 _LEAST_ROW_NUMBERS = 20
 
@@ -118,9 +118,9 @@ class LabelledTable:
             if like is not None:
                 return matrix_for(like, self.features, **info)
             table, schema = read_table(self.features)
-            schema = replace(schema, notation=self.notation)
-            data = DMatrix._assemble(table, schema, RowInfo(*table.shape).updated(**info))
-            return data._for_training()
+            return DMatrix._of(
+                table, replace(schema, notation=self.notation), **info
+            )._for_training()
 
 
 def is_libsvm(paths: Sequence[Path], settings: CommandOptions) -> bool:
@@ -195,7 +195,7 @@ def _are_padded_classes(texts: np.ndarray, settings: CommandOptions) -> bool:
     task = objective_class(objective).task if objective else settings.task
     if settings.qid or not any(map(is_zero_padded, texts)):
         return False
-    return task in ("binary", "multiclass") if task else len(texts) <= _MOST_GUESSED_CLASSES
+    return task in ("binary", "multiclass") if task else len(texts) <= MOST_GUESSED_CLASSES
 
 
 def _read_target(

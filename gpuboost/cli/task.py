@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuboost.backends import CPU
 from gpuboost.cli.arguments import TASKS, UsageError
-from gpuboost.cli.console import listing
 from gpuboost.cli.settings import CommandOptions
 from gpuboost.data.labels import find_classes, read_labels
 from gpuboost.data.matrix import DMatrix
@@ -15,9 +14,10 @@ from gpuboost.objectives import DEFAULT_OBJECTIVES, make_objective, objective_cl
 from gpuboost.objectives.targets import Targets
 from gpuboost.params import Params
 from gpuboost.plan import FitPlan
+from gpuboost.util.wording import listing
 
 MAX_CLASSES = 1000
-_MOST_GUESSED_CLASSES = 30
+MOST_GUESSED_CLASSES = 30
 _ROWS_A_GUESSED_CLASS = 5
 _SAMPLE_ROWS = 10_000
 
@@ -59,14 +59,12 @@ def _guess(roles: dict[str, np.ndarray]) -> tuple[str, str]:
     if target.dtype.kind == "O":
         count = len(set(target.tolist()))
         return "binary" if count <= 2 else "multiclass", f"the target is text with {count:,} values"
-    if len(np.unique(target[:_SAMPLE_ROWS])) <= _MOST_GUESSED_CLASSES and _is_whole(target):
+    if len(np.unique(target[:_SAMPLE_ROWS])) <= MOST_GUESSED_CLASSES and _is_whole(target):
         values = find_classes(target)
         if len(values) <= 2:
             return "binary", "the target has 2 values"
         is_run = values[0] in (-1, 0, 1) and values[-1] - values[0] == len(values) - 1
-        if is_run and len(values) <= min(
-            _MOST_GUESSED_CLASSES, len(target) / _ROWS_A_GUESSED_CLASS
-        ):
+        if is_run and len(values) <= min(MOST_GUESSED_CLASSES, len(target) / _ROWS_A_GUESSED_CLASS):
             reason = f"the target has {len(values)} whole values in a row"
             return "multiclass", reason + " (for counts or ratings, set --task regression)"
     return "regression", "the target is a number with many values"

@@ -12,7 +12,7 @@ from gpuboost.callback import TrainingCallback
 from gpuboost.cli import record
 from gpuboost.cli.arguments import UsageError
 from gpuboost.cli.checkpoint import Keeper, State, Stopping
-from gpuboost.cli.console import describe_scores, listing, note, say, to_json
+from gpuboost.cli.console import describe_scores, note, say, to_json
 from gpuboost.cli.explain import write_report
 from gpuboost.cli.problem import Problem, count_rounds, describe, open_device, read_problem, split
 from gpuboost.cli.settings import CommandOptions, check_outputs, read_config
@@ -25,6 +25,7 @@ from gpuboost.params import PARAMETERS
 from gpuboost.plan import VALIDATION_FRACTION
 from gpuboost.tuning import MOST_ROUNDS, PATIENCE, tune
 from gpuboost.util.files import write_atomically
+from gpuboost.util.wording import listing
 
 
 def _fraction(settings: CommandOptions) -> float:

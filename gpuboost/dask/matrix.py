@@ -11,6 +11,7 @@ from gpuboost.backends import CPU
 from gpuboost.dask.partitions import delayed_batches, divide, find_client
 from gpuboost.data.arrays import as_column
 from gpuboost.data.batches import Reader
+from gpuboost.data.info import PER_ROW
 from gpuboost.data.stream import Batch
 
 MAX_ROWS = 2**32  # The terms that an exact sum has room for.
@@ -64,6 +65,7 @@ class DaskDMatrix:
         enable_categorical: bool = True,
         workers: Sequence[str] | None = None,
     ) -> None:
+        given = dict(locals())
         if group is not None:
             raise ValueError("group cannot be divided into partitions; give each row's qid.")
         client = find_client(client)
@@ -71,15 +73,7 @@ class DaskDMatrix:
         self.workers = None if workers is None else list(dict.fromkeys(workers))
         is_lazy = hasattr(feature_weights, "compute")
         self.feature_weights = feature_weights.compute() if is_lazy else feature_weights
-        batches = delayed_batches(
-            data,
-            label=label,
-            weight=weight,
-            base_margin=base_margin,
-            qid=qid,
-            label_lower_bound=label_lower_bound,
-            label_upper_bound=label_upper_bound,
-        )
+        batches = delayed_batches(data, **{name: given[name] for name in (*PER_ROW, "qid")})
         _check_rows(data.shape[0] if isinstance(data, da.Array) else 0)
         # Partitions are computed where a fit will want them, if they turn out to be of one size.
         addresses = self.choose_workers(client, len(batches))

@@ -15,11 +15,12 @@ from gpuboost.booster import Booster
 from gpuboost.dask.matrix import DaskDMatrix
 from gpuboost.dask.partitions import delayed_batches
 from gpuboost.data.batches import Reader
-from gpuboost.data.info import RowInfo
 from gpuboost.data.matrix import DMatrix, matrix_for
 from gpuboost.data.stream import Batch
 
 Predict = Callable[[Booster, Batch], Array]
+
+_OPERANDS = ("client", "model", "data", "base_margin")  # Other arguments go to each partition.
 
 
 def predict(
@@ -42,16 +43,7 @@ def predict(
     `model` is a Booster, or what `train` returned. A frame gives a series or a frame with its
     index, and anything else an array.
     """
-    options = {
-        "output_margin": output_margin,
-        "pred_leaf": pred_leaf,
-        "pred_contribs": pred_contribs,
-        "approx_contribs": approx_contribs,
-        "pred_interactions": pred_interactions,
-        "validate_features": validate_features,
-        "iteration_range": iteration_range,
-        "strict_shape": strict_shape,
-    }
+    options = {k: v for k, v in locals().items() if k not in (*_OPERANDS, "missing")}
     reader = data.reader if isinstance(data, DaskDMatrix) else None
     if reader is not None and missing is not None:
         raise ValueError("Give missing to the DaskDMatrix, not to predict.")
@@ -71,13 +63,7 @@ def inplace_predict(
     strict_shape: bool = False,
 ) -> Any:
     """Return `Booster.inplace_predict` lazily, for a Dask collection, as `predict` does."""
-    options = {
-        "iteration_range": iteration_range,
-        "predict_type": predict_type,
-        "missing": missing,
-        "validate_features": validate_features,
-        "strict_shape": strict_shape,
-    }
+    options = {k: v for k, v in locals().items() if k not in _OPERANDS}
     if isinstance(data, DaskDMatrix):
         raise TypeError("inplace_predict takes a Dask collection; predict takes a DaskDMatrix.")
     return map_predictions(_booster(model), partial(_inplace, options), data, base_margin)
@@ -103,8 +89,7 @@ def _predict(
         schema, validate = booster._model.schema, options["validate_features"]
         data = matrix_for(schema, batch["data"], missing, validate, base_margin=offset)
     else:
-        table, schema = reader.read(batch)
-        data = DMatrix._assemble(table, schema, RowInfo(*table.shape).updated(base_margin=offset))
+        data = DMatrix._of(*reader.read(batch), base_margin=offset)
     return booster.predict(data, **options)
 
 

@@ -13,12 +13,8 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.booster import Booster
 from gpuboost.boosting.custom import CustomObjective
-from gpuboost.boosting.evaluation import CustomMetric
-from gpuboost.callback import (
-    EvalsLog,
-    EvaluationMonitor,
-    TrainingCallback,
-)
+from gpuboost.boosting.evaluation import CustomMetric, named_scores
+from gpuboost.callback import EvalsLog, EvaluationMonitor, TrainingCallback
 from gpuboost.collective import SOLO, joined
 from gpuboost.config import config_context
 from gpuboost.dask.collective import DaskCollective
@@ -163,8 +159,7 @@ class _OverAllRows:
         if (whole := self.joined[data]) is not None:
             with joined(SOLO):  # It has every row, and the other workers would not answer it.
                 results = self.metric(to_output(np.concatenate(parts), data._table.home), whole)
-            listed = results if isinstance(results, list) else [results]
-            scores = [(name, float(score)) for name, score in listed]
+            scores = named_scores(results)
         return self.collective.gather(scores)[0]
 
 
@@ -192,4 +187,4 @@ def _without_values(data: DMatrix, infos: list[dict[str, Any]]) -> DMatrix:
     }
     shape = int(arrays.pop("rows").sum()), data.num_col()
     table = ChainedTable(_refuse_values, shape, data._table.home)
-    return DMatrix._assemble(table, data._schema, RowInfo(*shape).updated(**arrays))
+    return DMatrix._of(table, data._schema, **arrays)

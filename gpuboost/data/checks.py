@@ -88,10 +88,8 @@ def _warn_of_blank_columns(table: Table, schema: Schema, splits: Splits) -> None
 
 
 def describe_blank(features: list[int], schema: Schema) -> str:
-    names = ", ".join(repr(schema.name_of(feature)) for feature in features[:5])
-    more = f" and {len(features) - 5:,} more" if len(features) > 5 else ""
     new = " or a new category" * bool(schema.categorical[features].any())
     return (
-        f"Every value of {names}{more} is missing{new}, so the predictions go without "
+        f"Every value of {schema.listed(features)} is missing{new}, so the predictions go without "
         f"{'it' if len(features) == 1 else 'them'}. Check that the data is written as in training."
     )

@@ -123,8 +123,7 @@ def _look_up(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 def encode_labels(labels: Array, classes: np.ndarray, name: str = "y") -> Array:
     """Return the index in `classes` of each of `read_labels`'s labels, as float32."""
-    shown = classes[:10].tolist()
-    allowed = f"among the classes {shown}" + " and more" * (len(classes) > len(shown))
+    allowed = f"among the classes {classes[:10].tolist()}" + " and more" * (len(classes) > 10)
     if isinstance(labels, _CodedText):
         codes = _look_up(labels.texts, classes)[labels.codes]
         if codes.min() >= 0:

@@ -19,6 +19,7 @@ from gpuboost.data.schema import Schema, refuse_repeats
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.table import DenseTable, Table, blank, float_type
 from gpuboost.data.text import TextKind, TextParser
+from gpuboost.util.wording import listing
 
 
 class Recoding(NamedTuple):
@@ -115,11 +116,9 @@ def match_columns(
             return [positions.get(name, 0) for name in wanted]
         is_unnamed = len(absent) == len(wanted) - len(optional) and _are_positions(names)
         if validate and not is_unnamed:
-            more = f" and {len(absent) - 5:,} more" if len(absent) > 5 else ""
             raise ValueError(
-                f"data lacks the column{'s' * (len(absent) > 1)} "
-                f"{', '.join(map(repr, absent[:5]))}{more}: it has {width} columns, and the "
-                f"model needs {schema.n_features}, matched by name."
+                f"data lacks the column{'s' * (len(absent) > 1)} {listing(absent, 5, repr)}: it "
+                f"has {width} columns, and the model needs {schema.n_features}, matched by name."
             )
     if width != schema.n_features:
         hint = " Give a single row the shape (1, n)." if width == 1 else ""

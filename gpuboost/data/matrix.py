@@ -139,6 +139,16 @@ class DMatrix:
         matrix._collective = collective
         return matrix
 
+    @staticmethod
+    def _of(table: Table, schema: Schema, **fields: Any) -> DMatrix:
+        """Return a matrix of a table that is read, with the fields that `RowInfo.updated` takes."""
+        return DMatrix._assemble(table, schema, RowInfo(*table.shape).updated(**fields))
+
+    def _with_info(self, **changes: Any) -> DMatrix:
+        """Return the same rows with other, already checked, fields of `RowInfo`."""
+        info = replace(self._info, **changes)
+        return DMatrix._assemble(self._table, self._schema, info, self._collective)
+
     def _like(self, schema: Schema, validate: bool = True) -> DMatrix:
         """Return this matrix with a model's columns and category codes."""
         if schema is self._schema:
@@ -403,10 +413,15 @@ def matrix_for(
     `info` is what `RowInfo.updated` takes, and replaces a DMatrix's own.
     """
     if not isinstance(data, DMatrix):
-        table = read_like(data, schema, missing, validate)
-        return DMatrix._assemble(table, schema, RowInfo(*table.shape).updated(**info))
+        return DMatrix._of(read_like(data, schema, missing, validate), schema, **info)
     if missing is not None:
         raise ValueError("missing cannot be given with a DMatrix, which has its own.")
     return DMatrix._assemble(
         data._like(schema, validate)._table, schema, data._info.updated(**info)
     )
+
+
+def checked_matrix(data: Any, name: str) -> DMatrix:
+    if not isinstance(data, DMatrix):
+        raise TypeError(f"{name} must be a DMatrix, not {type(data).__name__}.")
+    return data

@@ -14,7 +14,7 @@ from gpuboost.backends.state import Cuts
 from gpuboost.data.batches import Reader, read_data
 from gpuboost.data.binning.binned import Binned, bin_table, store_table
 from gpuboost.data.binning.paging import Paging, StoredPages
-from gpuboost.data.matrix import DMatrix, cache_of, refuse_column_split
+from gpuboost.data.matrix import DMatrix, cache_of, checked_matrix, refuse_column_split
 from gpuboost.data.sparse import SparseTable
 from gpuboost.memory import plan_bins
 from gpuboost.params import Params, read_params, resolve_params
@@ -71,8 +71,6 @@ class QuantileDMatrix(DMatrix):
     ) -> None:
         arguments = dict(locals())
         refuse_column_split(data_split_mode)
-        if ref is not None and not isinstance(ref, DMatrix):
-            raise TypeError(f"ref must be a DMatrix, not {type(ref).__name__}.")
         if not 0 <= (cache_host_ratio or 0) <= 1:
             raise ValueError(f"cache_host_ratio must be in [0, 1], not {cache_host_ratio!r}.")
         self._most_held = 1 - (cache_host_ratio or 0)
@@ -86,7 +84,7 @@ class QuantileDMatrix(DMatrix):
         self._cache = cache_of(data)
         self._layout_lock = threading.Lock()
         if ref is not None:
-            self._ref = weakref.ref(ref)
+            self._ref = weakref.ref(checked_matrix(ref, "ref"))
             ref = ref._for_training()
         like = None if ref is None else ref._schema
         reader = Reader(missing, feature_names, feature_types, enable_categorical, like)

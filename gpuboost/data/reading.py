@@ -12,14 +12,11 @@ from gpuboost.data.arrays import open_data
 from gpuboost.data.columns import Column, look_up
 from gpuboost.data.frames import Frame, library_of
 from gpuboost.data.matching import conform, match_columns, pick_columns, skip_left_out
-from gpuboost.data.merging import widen
 from gpuboost.data.notation import Misfit
 from gpuboost.data.schema import MAX_CATEGORIES, Schema
 from gpuboost.data.sparse import SparseTable, is_sparse, read_sparse
 from gpuboost.data.table import DenseTable, FrameTable, Table
 from gpuboost.data.text import TextKind, TextParser
-
-__all__ = ["read_like", "read_table", "widen"]
 
 
 def read_table(

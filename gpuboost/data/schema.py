@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuboost.data.categories import CategoryIndex
 from gpuboost.data.notation import Notation
+from gpuboost.util.wording import listing
 
 MAX_CATEGORIES = 65_000  # Codes are 16 bits wide.
 MAX_COLUMNS = 1 << 26
@@ -104,6 +105,14 @@ class Schema:
 
     def name_of(self, feature: int) -> str:
         return self.feature_names[feature] if self.feature_names else f"f{feature}"
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(self.name_of, range(self.n_features)))
+
+    def listed(self, features: Any, most: int = 5) -> str:
+        """Return the first of some features' names, for a message."""
+        return listing(np.unique(features).tolist(), most, lambda each: repr(self.name_of(each)))
 
     def relabelled(self, names: Sequence[str] | None, types: Sequence[str] | None) -> "Schema":
         """Return the schema with the names and types that are given. Text typed "c" stays text."""

@@ -1,6 +1,6 @@
 """Divides a matrix's rows into a hold-out or into folds: at random, by group or by time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -203,8 +203,7 @@ def hold_out(
             home.xp.ones(info.n_rows, np.float32) if info.weight is None else info.weight.copy()
         )
         weight[home.to_device(held)] = 0
-    masked = replace(info, weight=weight)
-    return DMatrix._assemble(data._table, data._schema, masked, workers), validation
+    return data._with_info(weight=weight), validation
 
 
 def _take(data: DMatrix, rows: np.ndarray) -> DMatrix:

@@ -78,6 +78,6 @@ def explain(booster: Any, data: Any, base_margin: Any = None) -> Any:
         base_values=values[..., -1],
         data=numbers,
         display_data=shown,
-        feature_names=[schema.name_of(feature) for feature in range(schema.n_features)],
+        feature_names=schema.names,
         output_names=output_names(model) if model.n_outputs > 1 else None,
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuboost.data.schema import Schema
 from gpuboost.explain.drawing import Axes, literal, load, new_axes, shorten, text_width
-from gpuboost.model.dump import Node, node_label
+from gpuboost.model.dump import Node, TreeStyle, node_label
 
 _MOST_NODES = 511  # Levels that would take a picture past this are summed up in one box each.
 _FONT_POINTS = 9
@@ -109,30 +109,22 @@ def _labels(nodes: list[Node], schema: Schema, with_stats: bool, max_depth: int)
 
 
 def draw_tree(
-    tree: Iterable[Node],
-    schema: Schema,
-    ax: Axes | None,
-    rankdir: str,
-    with_stats: bool,
-    max_depth: int | None,
-    yes_color: str | None = None,
-    no_color: str | None = None,
-    condition_node_params: Mapping[str, Any] | None = None,
-    leaf_node_params: Mapping[str, Any] | None = None,
-    **others: Any,
+    tree: Iterable[Node], schema: Schema, style: TreeStyle, ax: Axes | None, max_depth: int | None
 ) -> Axes:
-    if others:
-        raise ValueError(f"plot_tree cannot draw {list(others)}; to_graphviz takes any attribute.")
+    rankdir = style.rankdir or "TB"
     if rankdir not in _DIRECTIONS:
         raise ValueError(f"rankdir must be one of {', '.join(_DIRECTIONS)}, not {rankdir!r}.")
     if max_depth is not None and max_depth < 0:
         raise ValueError(f"max_depth must be at least 0, not {max_depth}.")
-    styles = _box_style(condition_node_params, "#dceafa"), _box_style(leaf_node_params, "#fdebd9")
+    boxes = (
+        _box_style(style.condition_node_params, "#dceafa"),
+        _box_style(style.leaf_node_params, "#fdebd9"),
+    )
     nodes, is_upright = list(tree), rankdir in ("TB", "BT")
     if max_depth is None:
         widths = [count for _, count in sorted(Counter(node.depth for node in nodes).items())]
         max_depth = int((np.cumsum(widths) <= _MOST_NODES).sum()) - 1
-    labels = _labels(nodes, schema, with_stats, max_depth)
+    labels = _labels(nodes, schema, style.with_stats, max_depth)
     shown = [node for node in nodes if node.number in labels]
 
     # Sizes and positions are (along a level, from level to level).
@@ -165,15 +157,14 @@ def draw_tree(
     by_number, segments, colors = {node.number: node for node in shown}, [], []
     for node, centre in zip(shown, centres, strict=True):
         label = labels[node.number]
-        ax.text(*centre, label, **font, **styles[node.yes not in labels], **literal([label]))
-        answers = (node.yes, "yes", yes_color or "#FF0000"), (node.no, "no", no_color or "#0000FF")
-        for child, answer, color in answers if node.yes in labels else ():
+        ax.text(*centre, label, **font, **boxes[node.yes not in labels], **literal([label]))
+        for child, answer, color in style.edges(node) if node.yes in labels else ():
             start, end = on_page(node, 0.45), on_page(by_number[child], -0.45)
             segments.append((centre, start, end, on_page(by_number[child])))  # Boxes hide the ends.
             colors.append(color)
             ax.text(
                 *(0.4 * start + 0.6 * end),
-                answer + ", missing" * (child == node.missing),
+                answer,
                 **font | {"fontsize": 0.8 * font["fontsize"]},
                 bbox={"boxstyle": "square,pad=0.1", "facecolor": "white", "linewidth": 0},
                 color=color,

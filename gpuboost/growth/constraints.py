@@ -15,8 +15,7 @@ _LIGHT_WEIGHT = 0.01
 
 def _feature_index(schema: Schema, feature: Any, parameter: str) -> int:
     if isinstance(feature, str):
-        names = [schema.name_of(index) for index in range(schema.n_features)]
-        if feature in names:
+        if feature in (names := schema.names):
             return names.index(feature)
     elif feature in range(schema.n_features):
         return int(feature)

@@ -5,10 +5,10 @@ import numpy as np
 from gpuboost.backends.entries import Entries, Proposal
 from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts, Histograms, Level, Trees
+from gpuboost.growth.histogram import CELL_BYTES
 from gpuboost.growth.sketch import Sketch
 from gpuboost.util.threads import chunk_slices
 
-_CELL_BYTES = 16
 # A recorded tree makes room for every possible node, and feature sampling for nodes × features.
 _WIDEST_REPLAYED = 1 << 14
 
@@ -69,7 +69,7 @@ class EntrySplitter:
         grouped = backend.group_entries(trees, self.entries, self._places, level)
         if self.set_words:
             shape = 1, trees.rules.n_channels, self._category_bins.n_sums, 2
-            slots = backend.histogram_budget // (shape[1] * shape[2] * _CELL_BYTES)
+            slots = backend.histogram_budget // (shape[1] * shape[2] * CELL_BYTES)
             for batch in chunk_slices(level.width, slots):
                 size = batch.stop - batch.start
                 built = trees.scratch("categories", (size, *shape), backend.histogram_dtype)

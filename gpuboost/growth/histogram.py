@@ -9,7 +9,7 @@ from gpuboost.collective import Collective
 from gpuboost.data.binning.binned import Binned
 from gpuboost.util.threads import chunk_slices
 
-_CELL_BYTES = 16
+CELL_BYTES = 16
 ROWS_AT_ONCE = 1 << 26  # Rows times channels over all trees; more would fill no more of a GPU.
 
 
@@ -38,7 +38,7 @@ class HistogramSplitter:
 
     def _count_slots(self, n_trees: int) -> int:
         """How many nodes of every tree the budget holds histograms for."""
-        return max(self.budget // (n_trees * math.prod(self._node_shape[:2]) * _CELL_BYTES), 1)
+        return max(self.budget // (n_trees * math.prod(self._node_shape[:2]) * CELL_BYTES), 1)
 
     def most_trees(self) -> int:
         most_rows = max(1, *self.collective.gather(self.data.n_rows))

@@ -12,7 +12,7 @@ from gpuboost.backends.replay import Repeated
 from gpuboost.backends.state import Array, Cuts, Trees
 from gpuboost.backends.thresholds import ROW_MASS, quantile_places
 from gpuboost.collective import SOLO
-from gpuboost.data.binning.cuts import sample_masses
+from gpuboost.data.binning.cuts import count_bins, sample_masses
 
 
 def _cell_masses(xp: Any, entries: Entries, masses: Array) -> Array:
@@ -119,7 +119,7 @@ def bin_entries(
     max_bin: int,
 ) -> Entries:
     """Merge cells into the bins that `find_cuts` would take from all rows of the dense table."""
-    xp, n_bins = backend.xp, 255 if max_bin == 256 else max_bin
+    xp, n_bins = backend.xp, count_bins(max_bin)
     layout = _Layout(backend, entries, categories, weight, n_bins)
     if len(layout.crowded):
         starts, sizes = layout.borders[layout.crowded], np.diff(layout.borders)[layout.crowded]

@@ -1,8 +1,10 @@
 """Each metric once, as array code."""
 
 import difflib
+import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from gpuboost.backends.state import Array
 from gpuboost.metrics import classification, curves, ranking, regression, survival
@@ -78,3 +80,16 @@ def is_maximized(name: str) -> bool | None:
     """Whether a higher score of a built-in metric is better; None for any other name."""
     kind = METRICS.get(_family(name))
     return None if kind is None else kind.maximize
+
+
+def mean_and_deviation(scores: Sequence[float]) -> tuple[float, float]:
+    mean = sum(scores) / len(scores)
+    return mean, math.sqrt(sum((score - mean) * (score - mean) for score in scores) / len(scores))
+
+
+def over_folds(by_fold: Sequence[Sequence[tuple[Any, ...]]]) -> list[Any]:
+    """Each fold lists names with a score last. Return them with the folds' mean and deviation."""
+    return [
+        (*same[0][:-1], mean_and_deviation([each[-1] for each in same]))
+        for same in zip(*by_fold, strict=True)
+    ]

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,6 +61,28 @@ class Node(NamedTuple):
     yes: int = -1
     no: int = -1
     missing: int = -1
+
+
+@dataclass(frozen=True)
+class TreeStyle:
+    """The arguments that `to_graphviz` and `plot_tree` share. None means the default."""
+
+    with_stats: bool = False
+    rankdir: str | None = None
+    yes_color: str | None = None
+    no_color: str | None = None
+    condition_node_params: Mapping[str, Any] | None = None
+    leaf_node_params: Mapping[str, Any] | None = None
+
+    def edges(self, node: Node) -> list[tuple[int, str, str]]:
+        """Return the child, label and colour of a split's two edges."""
+        return [
+            (child, answer + ", missing" * (child == node.missing), color)
+            for child, answer, color in (
+                (node.yes, "yes", self.yes_color or "#FF0000"),
+                (node.no, "no", self.no_color or "#0000FF"),
+            )
+        ]
 
 
 def walk(model: Model, schema: Schema, tree: int) -> Iterator[Node]:
@@ -124,14 +146,6 @@ def pick_tree(model: Model, tree: int, fmap: FilePath = "") -> tuple[Iterator[No
         raise IndexError(f"There is no tree {tree}: the model has {n_trees}.")
     schema = read_feature_map(model.schema, fmap)
     return walk(model, schema, tree % n_trees), schema
-
-
-def tree_to_dot(
-    model: Model, tree: int, fmap: FilePath = "", with_stats: bool = False, **options: Any
-) -> str:
-    """Return one tree for Graphviz. The options are those of `to_graphviz`."""
-    given = {name: value for name, value in options.items() if value is not None}
-    return _as_dot(*pick_tree(model, tree, fmap), with_stats, **given)
 
 
 def require_trees(model: Model, purpose: str) -> None:
@@ -234,30 +248,23 @@ def node_label(node: Node, schema: Schema, with_stats: bool) -> str:
     return f"{label}\ncover={node.cover:.6g}" if with_stats else label
 
 
-def _as_dot(
-    nodes: Iterator[Node],
-    schema: Schema,
-    with_stats: bool,
-    yes_color: str = "#FF0000",
-    no_color: str = "#0000FF",
-    condition_node_params: Mapping[str, Any] | None = None,
-    leaf_node_params: Mapping[str, Any] | None = None,
-    **graph: Any,
-) -> str:
-    lines = [f"graph [ {_dot_attributes({'rankdir': 'TB'} | graph)} ]"]
+def as_dot(nodes: Iterator[Node], schema: Schema, style: TreeStyle, **graph: Any) -> str:
+    """Return one tree for Graphviz."""
+    given = {name: value for name, value in graph.items() if value is not None}
+    lines = [f"graph [ {_dot_attributes({'rankdir': style.rankdir or 'TB'} | given)} ]"]
     for node in nodes:
-        label = node_label(node, schema, with_stats)
-        if node.feature < 0:
-            style = leaf_node_params
-            edges = []
-        else:
-            style = condition_node_params
-            edges = sorted([(node.yes, "yes", yes_color), (node.no, "no", no_color)])
-        lines.append(f"{node.number} [ {_dot_attributes({'label': label, **(style or {})})} ]")
-        for child, answer, color in edges:
-            edge = {"label": answer + ", missing" * (child == node.missing), "color": color}
-            lines.append(f"{node.number} -> {child} [ {_dot_attributes(edge)} ]")
+        is_leaf = node.feature < 0
+        box = (style.leaf_node_params if is_leaf else style.condition_node_params) or {}
+        label = node_label(node, schema, style.with_stats)
+        lines.append(f"{node.number} [ {_dot_attributes({'label': label, **box})} ]")
+        for child, answer, color in () if is_leaf else sorted(style.edges(node)):
+            edge = _dot_attributes({"label": answer, "color": color})
+            lines.append(f"{node.number} -> {child} [ {edge} ]")
     return "digraph {\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
 
 
-_WRITERS = {"text": _as_text, "json": _as_json, "dot": _as_dot}
+_WRITERS = {
+    "text": _as_text,
+    "json": _as_json,
+    "dot": lambda nodes, schema, with_stats: as_dot(nodes, schema, TreeStyle(with_stats)),
+}

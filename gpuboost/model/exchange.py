@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.data.schema import Schema
 from gpuboost.errors import ExportWarning, warn
 from gpuboost.model.dump import require_trees
 from gpuboost.model.file import serialize
@@ -55,7 +54,7 @@ def xgboost_differences(model: Model) -> list[str]:
         causes.append(f"it has no objective {name}, and will refuse the file")
     too_fine = needs_float64(forest.threshold)
     if too_fine.any():
-        names = _listed(schema, forest.feature[too_fine])
+        names = schema.listed(forest.feature[too_fine], 3)
         causes.append(f"it rounds inputs to float32, which is too coarse for the splits on {names}")
     if _exceeds_float32(model):
         causes.append("the leaves, weights or intercept are beyond what it can hold in float32")
@@ -71,7 +70,7 @@ def xgboost_differences(model: Model) -> list[str]:
         had_nan = np.isin(forest.feature, schema.features_with_nan) & (forest.left >= 0)
         parted = had_nan & (forest.missing_left != zero_goes_left(forest))
         if parted.any():
-            names = _listed(schema, forest.feature[parted])
+            names = schema.listed(forest.feature[parted], 3)
             causes.append(
                 f"it reads absent sparse entries of {names} as NaN, not 0; pass dense data"
             )
@@ -87,9 +86,3 @@ def _exceeds_float32(model: Model) -> bool:
         intercept = model.objective.score_to_margin(base_score_of(model).astype(np.float64))
     # A probability near 1 loses digits of its margin, without changing predictions.
     return not np.allclose(intercept, model.intercept, rtol=0.01, atol=0.01)
-
-
-def _listed(schema: Schema, features: np.ndarray) -> str:
-    distinct = np.unique(features).tolist()
-    names = ", ".join(repr(schema.name_of(feature)) for feature in distinct[:3])
-    return names if len(distinct) <= 3 else f"{names} and {len(distinct) - 3} more"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -109,6 +109,23 @@ class Forest:
     def tree_of_node(self) -> np.ndarray:
         return np.repeat(np.arange(self.n_trees), np.diff(self.tree_offsets))
 
+    @property
+    def lefts(self) -> np.ndarray:
+        """Each split's left child, counted across all trees."""
+        return self.tree_offsets[self.tree_of_node] + self.left
+
+    @property
+    def by_set(self) -> np.ndarray:
+        """Whether each node is a categorical split."""
+        return np.diff(self.set_offsets) > 0
+
+    def split_levels(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield each depth's splits and their left children, from the roots down."""
+        lefts, nodes = self.lefts, self.tree_offsets[:-1]
+        while len(nodes := nodes[self.left[nodes] >= 0]):
+            yield nodes, lefts[nodes]
+            nodes = np.concatenate([lefts[nodes], lefts[nodes] + 1])
+
     def categories_of(self, node: int) -> np.ndarray:
         """Return the codes that go right at a node, which is counted across all trees."""
         words = self.set_words[self.set_offsets[node] : self.set_offsets[node + 1]]
@@ -116,7 +133,7 @@ class Forest:
 
     def set_nodes(self, feature: int) -> np.ndarray:
         """Return the categorical splits on a feature."""
-        nodes = np.flatnonzero(np.diff(self.set_offsets))
+        nodes = np.flatnonzero(self.by_set)
         return nodes[self.feature[nodes] == feature]
 
     def lists(self, nodes: np.ndarray, code: int) -> np.ndarray:
@@ -146,7 +163,7 @@ class Forest:
     def with_leaves(self, is_leaf: np.ndarray) -> Forest:
         """Return the forest cut back to these leaves. All nodes below them are marked too."""
         roots = self.tree_offsets[:-1]
-        lefts = roots[self.tree_of_node] + self.left
+        lefts = self.lefts
         is_kept = np.zeros(len(lefts), bool)
         is_kept[np.concatenate([roots, lefts[~is_leaf], lefts[~is_leaf] + 1])] = True
         number = offsets_of(is_kept)
@@ -197,22 +214,18 @@ class Forest:
 
     @cached_property
     def packed(self) -> PackedForest:
-        roots = self.tree_offsets[:-1].astype(np.intp)
         tree = self.tree_of_node
         is_split = self.left >= 0
-        left = np.where(is_split, roots[tree] + self.left, np.arange(len(tree)))
         depths = np.zeros(self.n_trees, np.int32)
-        level = roots
-        while len(level := level[is_split[level]]):
-            depths[tree[level]] += 1  # A repeated index is incremented once.
-            level = np.concatenate([left[level], left[level] + 1])
+        for splits, _ in self.split_levels():
+            depths[tree[splits]] += 1  # A repeated index is incremented once.
         return PackedForest(
-            roots=roots,
+            roots=self.tree_offsets[:-1].astype(np.intp),
             depths=depths,
             outputs=self.tree_outputs,
-            left=left,
+            left=np.where(is_split, self.lefts, np.arange(len(tree))),
             feature=np.where(is_split, self.feature, 0).astype(np.intp),
-            threshold=np.where(is_split & (np.diff(self.set_offsets) == 0), self.threshold, np.nan),
+            threshold=np.where(is_split & ~self.by_set, self.threshold, np.nan),
             missing_left=self.missing_left | ~is_split,
             value=self.value * self.tree_weights[tree, None],
             set_offsets=self.set_offsets,

@@ -228,13 +228,12 @@ def _ensemble(forest: Forest) -> dict[str, Any]:
     tree = forest.tree_of_node
     roots = forest.tree_offsets[:-1]
     is_leaf = forest.left < 0
-    by_set = np.diff(forest.set_offsets) > 0
     is_branch = ~is_leaf
     is_branch[roots] = True  # A tree that is one leaf needs a split, both ways to that leaf.
     branches = np.flatnonzero(is_branch)
-    left = np.where(is_leaf, np.arange(len(tree)), roots[tree] + forest.left)[branches]
+    left = np.where(is_leaf, np.arange(len(tree)), forest.lefts)[branches]
     right = left + ~is_leaf[branches]
-    by_set = by_set[branches]
+    by_set = forest.by_set[branches]
     branch_number = is_branch.cumsum() - 1
     number = np.where(is_leaf, is_leaf.cumsum() - 1, branch_number)
     true, false = np.where(by_set, right, left), np.where(by_set, left, right)

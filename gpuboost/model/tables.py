@@ -24,7 +24,7 @@ def trees_to_dataframe(model: Model, fmap: FilePath = "") -> Any:
     tree = forest.tree_of_node[node]
     is_leaf = forest.left[node] < 0
     root = forest.tree_offsets[tree]
-    by_set = np.diff(forest.set_offsets)[node] > 0
+    by_set = forest.by_set[node]
     number = node - root
     ids = pd.array(
         [f"{t}-{n}" for t, n in zip(tree.tolist(), number.tolist(), strict=True)], "string"
@@ -72,13 +72,13 @@ def split_value_histogram(
     require_trees(model, "get_split_value_histogram")
     schema = read_feature_map(model.schema, fmap)
     forest = model.forest
-    names = [schema.name_of(index) for index in range(schema.n_features)]
+    names = schema.names
     if feature not in names:
         raise ValueError(
             f"feature must be one of the model's, such as {names[:3]}, not {feature!r}."
         )
     on_feature = (forest.left >= 0) & (forest.feature == names.index(feature))
-    if np.diff(forest.set_offsets)[on_feature].any():
+    if forest.by_set[on_feature].any():
         raise ValueError(f"{feature!r} is categorical, so its splits have no thresholds.")
     values = _thresholds(model, schema)[on_feature & np.isfinite(forest.threshold)]
     n_distinct = len(np.unique(values))

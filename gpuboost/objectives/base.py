@@ -12,6 +12,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array
 from gpuboost.objectives.links import Arrangement, Formula, exponential, identity
 from gpuboost.objectives.targets import Domain, Targets, weighted
+from gpuboost.output import by_row
 from gpuboost.params import Params
 
 Task = Literal["regression", "binary", "multiclass", "ranking", "survival"]
@@ -108,8 +109,14 @@ class Objective:
         """Return the predictions, (n_outputs or 1, n_rows)."""
         return _apply(backend, self.link, self.arrange(backend, margin))
 
-    # The next three take margins as `predict` returns them: (n_rows) or (n_rows, n_outputs), on
+    # The next four take margins as `predict` returns them: (n_rows) or (n_rows, n_outputs), on
     # any device. Several outputs are classes if `is_multiclass`, and otherwise separate labels.
+
+    def predictions(self, margin: Array) -> Array:
+        """Return what `predict` gives without `output_margin`."""
+        with home_of(margin).activate() as home:
+            by_output = home.xp.ascontiguousarray(margin.reshape(len(margin), -1).T)
+            return by_row(self.transform(home, by_output))
 
     def probabilities(self, margin: Array) -> Array:
         """Return a column for each class, or with several labels a row, for each label."""

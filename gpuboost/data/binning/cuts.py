@@ -12,15 +12,19 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Array, Cuts
 from gpuboost.backends.thresholds import midpoints
 from gpuboost.collective import SOLO, Collective
-from gpuboost.data.schema import Schema
+from gpuboost.data.schema import MAX_CATEGORIES, Schema
 from gpuboost.data.table import DenseTable, Table, read_whole
 from gpuboost.util.threads import chunk_slices
 
-MAX_CATEGORIES = 65_000
 _SAMPLE_ROWS = 1 << 17
 _BYTES_A_CELL = 16  # Of `batch_bytes`, for each value of the columns that are read together.
 _CELLS_A_BIN = 4  # The same budget bounds the summaries that wait on the device.
 _WEIGHT_BITS = 30
+
+
+def count_bins(max_bin: int) -> int:
+    """Return the most bins for a feature's numbers. One byte also has to hold the missing code."""
+    return 255 if max_bin == 256 else max_bin
 
 
 def cuts_from_thresholds(thresholds: list[np.ndarray], categorical: np.ndarray) -> Cuts:
@@ -42,7 +46,7 @@ def find_cuts(
     collective: Collective = SOLO,
 ) -> Cuts:
     """Take weighted quantiles of a sample; give each value of a feature with few its own bin."""
-    n_bins = 255 if max_bin == 256 else max_bin  # One byte also has to hold the missing code.
+    n_bins = count_bins(max_bin)
     categorical = schema.categorical
     counts = collective.gather(table.shape[0])
     first_row = sum(counts[: collective.rank])

@@ -1,10 +1,7 @@
 """Actual against expected, in tenths of the rows from the lowest prediction to the highest."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.drawing import COLORS, number
 from gpuboost.explain.report.canvas import canvas
 from gpuboost.explain.report.evidence import Evidence, estimates
@@ -25,9 +22,7 @@ def decile_cards(evidence: Evidence) -> list[Html]:
     expected = order_by = evidence.predictions[:, -1]
     remark = "Rows are sorted by their prediction."
     if sample._info.base_margin is not None:  # Or else the groups would mostly differ in exposure.
-        plain = DMatrix._assemble(
-            sample._table, sample._schema, replace(sample._info, base_margin=None)
-        )
+        plain = sample._with_info(base_margin=None)
         order_by = estimates(evidence.booster, plain, evidence.kind)[:, -1]
         remark = "Rows are sorted by their prediction without the offset."
     weight = np.ones(len(label)) if evidence.weight is None else evidence.weight

@@ -35,7 +35,7 @@ def _fingerprint(view: View) -> int:
     """Sum up what decides XGBoost's predictions, and survives its loading and saving them."""
     forest = view.forest
     linear = view.linear
-    set_nodes = np.flatnonzero(np.diff(forest.set_offsets))
+    set_nodes = np.flatnonzero(forest.by_set)
     reals = [view.base_score, forest.tree_weights, forest.threshold, forest.value]
     reals += (forest.gain, forest.cover) if linear is None else (linear.weights, linear.bias)
     integers = [forest.round_offsets, forest.tree_offsets, forest.tree_outputs, forest.left]
@@ -143,7 +143,7 @@ def _restore_forest(payload: Section, forest: Forest) -> Forest:
     splits = np.flatnonzero(forest.left >= 0)
     threshold, gain = np.zeros((2, n_nodes))
     threshold[splits] = payload.reals("threshold", len(splits))
-    threshold[np.diff(forest.set_offsets) > 0] = 0
+    threshold[forest.by_set] = 0
     gain[splits] = payload.reals("gain", len(splits))
     cover = payload.reals("cover", n_nodes).astype(np.float64)
     if any(np.isnan(array).any() for array in (threshold, gain, cover)):

@@ -104,16 +104,12 @@ def read_document(document: Any) -> tuple[Model, dict[str, str]]:
     version = Section(document, "file").integers("version").tolist()
     schema = replace(schema, categories=read_categories(body, schema, version))
     model = model_of(view, schema, params)
-    model.forest = send_unseen(model.forest, schema, _is_right_heavier(model.forest))
+    # XGBoost refuses an unseen category, so its models leave the choice open.
+    cover, lefts = model.forest.cover, model.forest.lefts
+    model.forest = send_unseen(model.forest, schema, cover[lefts + 1] > cover[lefts])
     model.loss_states = {model.n_rounds: read_position_bias(learner.section("objective"))}
     _check_outputs(model, view)
     return model, attributes
-
-
-def _is_right_heavier(forest: Forest) -> np.ndarray:
-    """XGBoost refuses an unseen category, so its models leave the choice open."""
-    lefts = forest.tree_offsets[forest.tree_of_node] + forest.left
-    return forest.cover[lefts + 1] > forest.cover[lefts]
 
 
 def _check_outputs(model: Model, view: View) -> None:

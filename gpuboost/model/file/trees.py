@@ -21,7 +21,7 @@ def write_trees(forest: Forest, n_features: int) -> list[dict[str, Any]]:
     """Describe a forest whose numbers are float32."""
     is_split = forest.left >= 0
     is_vector = forest.leaf_size > 1
-    by_set = np.diff(forest.set_offsets) > 0
+    by_set = forest.by_set
     nodes = forest.tree_offsets
     root: np.ndarray = nodes[:-1].repeat(np.diff(nodes))
     splits = np.flatnonzero(is_split)

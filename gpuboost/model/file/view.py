@@ -60,7 +60,7 @@ def _float32_thresholds(thresholds: np.ndarray) -> np.ndarray:
 def zero_goes_left(forest: Forest) -> np.ndarray:
     """Return for each node whether it is a split that sends 0 left."""
     goes_left = forest.threshold > 0
-    by_set = np.flatnonzero(np.diff(forest.set_offsets))
+    by_set = np.flatnonzero(forest.by_set)
     goes_left[by_set] = forest.set_words[forest.set_offsets[by_set]] & 1 == 0
     return goes_left
 
@@ -88,7 +88,7 @@ def model_of(view: View, schema: Schema, params: dict[str, Any]) -> Model:
     forest = view.forest
     linear = view.linear
     threshold = np.zeros(len(forest.left))
-    numeric = np.flatnonzero((forest.left >= 0) & (np.diff(forest.set_offsets) == 0))
+    numeric = np.flatnonzero((forest.left >= 0) & ~forest.by_set)
     threshold[numeric] = widen_thresholds(forest.threshold[numeric])
     names = "tree_weights", "value", "gain", "cover"
     reals = {name: getattr(forest, name).astype(np.float64) for name in names}
