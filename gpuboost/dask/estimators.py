@@ -65,15 +65,8 @@ class _OnDask(XGBModel):
 
     def _train(self, plan: FitPlan, training: DataSet, evals: list[DataSet]) -> Fit:
         def matrix(rows: DataSet) -> DaskDMatrix:
-            return DaskDMatrix(
-                self.client,
-                rows.X,
-                rows.y,
-                missing=plan.reader.missing,
-                feature_types=plan.reader.feature_types,
-                enable_categorical=plan.reader.enable_categorical,
-                **rows.info,
-            )
+            options = {name: value for name, value in vars(plan.reader).items() if name != "like"}
+            return DaskDMatrix(self.client, rows.X, rows.y, **options, **rows.info)
 
         self._calibration_rows = None  # The validation rows stay on the workers.
         return run_plan(self.client, plan, *read_sets(matrix, training, evals))

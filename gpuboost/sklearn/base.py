@@ -21,6 +21,13 @@ from gpuboost.sklearn.fitted import FittedModel
 EvalSet = Sequence[tuple[Any, Any]] | None
 StartModel = FittedModel | Booster | ModelSource | None
 
+# A matrix's field: its arguments of `fit` for the training rows, for eval_set and for X_val.
+_FIELDS = {
+    "weight": ("sample_weight", "sample_weight_eval_set", "sample_weight_val"),
+    "base_margin": ("base_margin", "base_margin_eval_set", "base_margin_val"),
+    "group": ("group", "eval_group", ""),
+    "qid": ("qid", "eval_qid", "qid_val"),
+}
 _DEFAULTS = [DEFAULT_OBJECTIVES[task] for task in ("regression", "binary", "ranking")]
 
 
@@ -31,6 +38,32 @@ def _would_change_link(objective: str | None, start: Booster) -> bool:
     default, own = objective_class(objective), start._objective
     is_arranged = own.arrangement is not None and start._model.n_outputs > 1
     return is_arranged or default.link is not own.link
+
+
+def data_sets(arguments: dict[str, Any]) -> list[DataSet]:
+    """Return the training rows and then each evaluation set, from the arguments of a `fit`."""
+
+    def fields(form: int) -> dict[str, Any]:
+        return {field: arguments.get(names[form]) for field, names in _FIELDS.items()}
+
+    pairs = [] if arguments.get("eval_set") is None else list(arguments["eval_set"])
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise ValueError("eval_set must be a list of (X, y) pairs, such as [(X_val, y_val)].")
+    evals = [DataSet(X, y, {}, f"y of eval_set[{index}]") for index, (X, y) in enumerate(pairs)]
+    for field, values in fields(1).items():
+        if values is not None and len(values) != len(evals):
+            name = _FIELDS[field][1]
+            raise ValueError(f"{name} has {len(values)} entries, but eval_set has {len(evals)}.")
+        for rows, value in () if values is None else zip(evals, values, strict=True):
+            rows.info[field] = value
+    if any(rows.y is None for rows in evals):
+        raise ValueError("Each pair of eval_set needs labels, but one has y=None.")
+    single = DataSet(arguments.get("X_val"), arguments.get("y_val"), fields(2), "y_val")
+    if any(part is not None for part in (single.X, single.y, *single.info.values())):
+        if single.X is None or single.y is None:
+            raise ValueError("A validation set needs both X_val and y_val.")
+        evals.append(single)
+    return [DataSet(arguments["X"], arguments["y"], fields(0)), *evals]
 
 
 @with_arguments
@@ -92,60 +125,23 @@ class XGBModel(FittedModel):
         feature_weights
             As in the constructor.
         """
-        single = {"weight": sample_weight_val, "base_margin": base_margin_val}
-        evals = self._evaluation_sets(
-            eval_set,
-            {
-                "sample_weight_eval_set": ("weight", sample_weight_eval_set),
-                "base_margin_eval_set": ("base_margin", base_margin_eval_set),
-            },
-            DataSet(X_val, y_val, single, "y_val"),
-        )
-        training = DataSet(X, y, {"weight": sample_weight, "base_margin": base_margin})
-        keys = self._split_keys(X, groups, time)
-        return self._fit(training, evals, keys, verbose, xgb_model, feature_weights)
+        return self._fit(dict(locals()))
 
-    @staticmethod
-    def _evaluation_sets(
-        eval_set: EvalSet, lists: dict[str, tuple[str, Sequence[Any] | None]], single: DataSet
-    ) -> list[DataSet]:
-        """`lists` holds, by argument name, a field and its value for each of `eval_set`."""
-        pairs = [] if eval_set is None else list(eval_set)
-        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
-            raise ValueError("eval_set must be a list of (X, y) pairs, such as [(X_val, y_val)].")
-        evals = [DataSet(X, y, {}, f"y of eval_set[{index}]") for index, (X, y) in enumerate(pairs)]
-        for argument, (field, values) in lists.items():
-            if values is not None:
-                if len(values) != len(evals):
-                    raise ValueError(
-                        f"{argument} has {len(values)} entries, but eval_set has {len(evals)}."
-                    )
-                for rows, value in zip(evals, values, strict=True):
-                    rows.info[field] = value
-        if any(rows.y is None for rows in evals):
-            raise ValueError("Each pair of eval_set needs labels, but one has y=None.")
-        if all(part is None for part in (single.X, single.y, *single.info.values())):
-            return evals
-        if single.X is None or single.y is None:
-            raise ValueError("A validation set needs both X_val and y_val.")
-        return [*evals, single]
+    def _prepared(self, rows: DataSet) -> DataSet:
+        return rows
 
     def _split_keys(self, X: Any, groups: Any, time: Any) -> SplitKeys:
         return SplitKeys.read(X, groups, time)
 
-    def _fit(
-        self,
-        training: DataSet,
-        evals: list[DataSet],
-        keys: SplitKeys,
-        verbose: bool | int | None,
-        xgb_model: StartModel,
-        feature_weights: Any,
-    ) -> Self:
+    def _fit(self, arguments: dict[str, Any]) -> Self:
+        """`arguments` are those of `fit`, by name."""
+        training, *evals = map(self._prepared, data_sets(arguments))
+        keys = self._split_keys(arguments["X"], arguments["groups"], arguments["time"])
         for rows in evals:
             self._check_array(rows.X)
-        plan = self._plan(training, xgb_model, feature_weights)
-        plan = replace(plan, keys=keys, verbose=bool(evals) if verbose is None else verbose)
+        plan = self._plan(training, arguments["xgb_model"], arguments["feature_weights"])
+        verbose = bool(evals) if arguments["verbose"] is None else arguments["verbose"]
+        plan = replace(plan, keys=keys, verbose=verbose)
         fit = self._train(plan.with_hold_out(bool(evals)), training, evals)
         self._Booster, self.evals_result_ = fit.booster, fit.log
         return self

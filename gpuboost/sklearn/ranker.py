@@ -12,7 +12,7 @@ from gpuboost.callback import guess_direction
 from gpuboost.explain.baseline import require_offset
 from gpuboost.objectives import DEFAULT_OBJECTIVES
 from gpuboost.plan import DataSet, FitPlan
-from gpuboost.sklearn.base import EvalSet, StartModel, XGBModel
+from gpuboost.sklearn.base import EvalSet, StartModel, XGBModel, data_sets
 from gpuboost.sklearn.constructor import with_arguments
 from gpuboost.sklearn.custom import CallableMetrics
 
@@ -29,14 +29,6 @@ def _split_off_qid(X: Any) -> tuple[Any, Any]:
     if hasattr(X, "npartitions") and "qid" in getattr(X, "columns", ()):  # Dask's stays lazy.
         return X.drop(columns="qid"), X["qid"]
     return X, None
-
-
-def _with_queries(rows: DataSet, arguments: str) -> DataSet:
-    X, column = _split_off_qid(rows.X)
-    sources = [column, rows.info.get("qid"), rows.info.get("group")]
-    if sum(source is not None for source in sources) != 1:
-        raise ValueError(f"Give the queries once: by {arguments}, or by a frame's qid column.")
-    return rows if column is None else replace(rows, X=X, info=rows.info | {"qid": column})
 
 
 @with_arguments
@@ -82,26 +74,15 @@ class GPUBoostRanker(XGBModel):
         the same, and is split with the rows by scikit-learn's tools. `groups` may keep larger
         sets, such as each user's queries, on one side of a hold-out.
         """
-        single = {"qid": qid_val, "weight": sample_weight_val, "base_margin": base_margin_val}
-        evals = self._evaluation_sets(
-            eval_set,
-            {
-                "eval_group": ("group", eval_group),
-                "eval_qid": ("qid", eval_qid),
-                "sample_weight_eval_set": ("weight", sample_weight_eval_set),
-                "base_margin_eval_set": ("base_margin", base_margin_eval_set),
-            },
-            DataSet(X_val, y_val, single, "y_val"),
-        )
-        info = {"group": group, "qid": qid, "weight": sample_weight, "base_margin": base_margin}
-        return self._fit(
-            _with_queries(DataSet(X, y, info), "group or qid"),
-            [_with_queries(rows, "eval_group, eval_qid or qid_val") for rows in evals],
-            self._split_keys(X, groups, time),
-            verbose,
-            xgb_model,
-            feature_weights,
-        )
+        return self._fit(dict(locals()))
+
+    def _prepared(self, rows: DataSet) -> DataSet:
+        X, column = _split_off_qid(rows.X)
+        sources = [column, rows.info.get("qid"), rows.info.get("group")]
+        if sum(source is not None for source in sources) != 1:
+            names = "group or qid" if rows.name == "y" else "eval_group, eval_qid or qid_val"
+            raise ValueError(f"Give the queries once: by {names}, or by a frame's qid column.")
+        return rows if column is None else replace(rows, X=X, info=rows.info | {"qid": column})
 
     def _with_task(self, plan: FitPlan, y: Any) -> FitPlan:
         params = {"objective": _DEFAULT_OBJECTIVE} | plan.params
@@ -122,10 +103,8 @@ class GPUBoostRanker(XGBModel):
     ) -> float:
         """Return the last of `eval_metric`, NDCG by default. A loss is negated."""
         require_offset(self.get_booster(), base_margin)
-        rows = _with_queries(DataSet(X, y, {"group": group, "qid": qid}), "group or qid")
-        data = self._matrix(
-            rows.X, label=y, weight=sample_weight, base_margin=base_margin, **rows.info
-        )
+        rows = self._prepared(*data_sets(locals()))
+        data = self._matrix(rows.X, label=y, **rows.info)
         booster, metric = self._best_booster(), self._listed_metrics()[-1:]
         if metric and callable(metric[0]):
             name, score = CallableMetrics([metric[0]])(booster.predict(data), data)[0]

@@ -8,9 +8,8 @@ from scipy.stats import rankdata
 
 from gpuboost.backends.state import Array
 from gpuboost.booster import ModelSource
-from gpuboost.plan import DataSet
 from gpuboost.sklearn.arguments import EstimatorArguments
-from gpuboost.sklearn.base import XGBModel
+from gpuboost.sklearn.base import XGBModel, data_sets
 from gpuboost.sklearn.classifier import GPUBoostClassifier
 from gpuboost.sklearn.constructor import with_arguments
 from gpuboost.sklearn.regressor import GPUBoostRegressor
@@ -100,7 +99,7 @@ class _Tuning(_SearchArguments, XGBModel):
         """
         if self.validation_fraction is not None:
             raise ValueError("validation_fraction has no use here: the folds validate. Set cv.")
-        training = DataSet(X, y, {"weight": sample_weight, "base_margin": base_margin})
+        (training,) = data_sets(locals())
         plan = self._plan(training, None, feature_weights)
         plan = replace(plan, keys=self._split_keys(X, groups, time), verbose=verbose)
         folds = N_FOLDS if self.cv is None else self.cv

@@ -3,7 +3,6 @@
 import numpy as np
 
 from gpuboost.backends.entries import Entries
-from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import FEATURE, LEFT, MISSING_LEFT, Trees
 
 
@@ -20,7 +19,7 @@ def _children(trees: Trees, feature: int, nodes: np.ndarray, values: np.ndarray)
     return trees.nodes[0, :, LEFT].take(nodes) + right
 
 
-def route(cpu: Backend, trees: Trees, entries: Entries, places: np.ndarray) -> None:
+def route(trees: Trees, entries: Entries, places: np.ndarray) -> None:
     """Move each row whose node, in `places`, is split to its child."""
     nodes = trees.nodes[0]
     is_split = (np.bincount(places, minlength=len(nodes)) > 0) & (nodes[:, LEFT] >= 0)
@@ -42,8 +41,6 @@ def route(cpu: Backend, trees: Trees, entries: Entries, places: np.ndarray) -> N
         places[rows] = children
 
 
-def add_leaves(
-    cpu: Backend, trees: Trees, places: np.ndarray, sources: np.ndarray, margin: np.ndarray
-) -> None:
+def add_leaves(trees: Trees, places: np.ndarray, sources: np.ndarray, margin: np.ndarray) -> None:
     values, output = trees.values[0].T, sources[0, 0]
     margin[output : output + len(values)] += values.take(places, axis=1)

@@ -12,7 +12,6 @@ import numpy as np
 from gpuboost.backends.entries import Entries, Proposal
 from gpuboost.backends.gain import least_hessian, split_scores, sum_channels
 from gpuboost.backends.numpy.histogram import add_squares
-from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import (
     FEATURE,
     NONE_MISSING,
@@ -144,14 +143,7 @@ def _with_rest(
     return all_pairs, all_cells, borders + shifts
 
 
-def group(
-    cpu: Backend, trees: Trees, entries: Entries, places: np.ndarray, level: Level
-) -> Grouped:
-    """Group by node the entries of the level's rows that have a gradient."""
-    return Grouped(trees, entries, places, level)
-
-
-def sum_categories(cpu: Backend, grouped: Grouped, bins: Cuts, histograms: Histograms) -> None:
+def sum_categories(grouped: Grouped, bins: Cuts, histograms: Histograms) -> None:
     """Fill the categorical features' cells of cleared histograms."""
     built = histograms.built.view(np.complex128)[:, 0, ..., 0]
     wanted = (grouped.trees.features[0] > 0) & bins.categorical
@@ -271,9 +263,7 @@ def _best_splits(
     return segments.slot[segment], score[won], feature, missing_left, low, high, sums
 
 
-def scan(
-    cpu: Backend, grouped: Grouped, allowed: np.ndarray | None, proposal: Proposal | None
-) -> None:
+def scan(grouped: Grouped, allowed: np.ndarray | None, proposal: Proposal | None) -> None:
     """Store each node's best threshold, unless it has a categorical split that comes first."""
     trees, found = grouped.trees, []
     wanted = trees.features[0] > trees.categorical

@@ -7,7 +7,6 @@ import numpy as np
 
 from gpuboost.backends.columns import Descent, Sweep
 from gpuboost.backends.entries import ranges
-from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import Scratch
 from gpuboost.collective import Collective
 from gpuboost.util.threads import chunk_slices, for_each
@@ -123,7 +122,6 @@ def _visit_column(descent: Descent, column: int, output: int) -> float:
 
 
 def descend(
-    cpu: Backend,
     descent: Descent,
     sweep: Sweep,
     scratch: Scratch,
@@ -159,7 +157,7 @@ def _products(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return terms
 
 
-def add_dense(cpu: Backend, weights: np.ndarray, values: np.ndarray, margin: np.ndarray) -> None:
+def add_dense(weights: np.ndarray, values: np.ndarray, margin: np.ndarray) -> None:
     """Add to (n_outputs, n_rows) the products, summed from the first feature on, plus the bias."""
 
     def add(rows: slice) -> None:
@@ -174,7 +172,6 @@ def add_dense(cpu: Backend, weights: np.ndarray, values: np.ndarray, margin: np.
 
 
 def add_sparse(
-    cpu: Backend,
     weights: np.ndarray,
     indptr: np.ndarray,
     indices: np.ndarray,

@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from gpuboost.backends.protocol import Backend
+from gpuboost.backends.numpy.partial_sums import sum_through
 from gpuboost.backends.queries import Queries
 
 
-def take(cpu: Backend, values: np.ndarray, index: np.ndarray) -> np.ndarray:
+def take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     """Return contiguous float64 (..., n) at int32 or int64 (m) along its last axis."""
     return values.take(index, axis=-1)
 
 
-def join(cpu: Backend, arrays: list[np.ndarray]) -> np.ndarray:
+def join(arrays: list[np.ndarray]) -> np.ndarray:
     """Return flat float64 arrays end to end."""
     return np.concatenate(arrays)
 
 
-def order_rows(cpu: Backend, scores: np.ndarray, queries: Queries | None) -> np.ndarray:
+def order_rows(scores: np.ndarray, queries: Queries | None) -> np.ndarray:
     """Return the int64 row at each place, by falling score.
 
     Within queries, equal scores keep their order. Without, their order is the backend's choice.
@@ -28,7 +28,7 @@ def order_rows(cpu: Backend, scores: np.ndarray, queries: Queries | None) -> np.
     return np.argsort(keys, kind="stable")
 
 
-def sort_outputs(cpu: Backend, values: np.ndarray) -> np.ndarray:
+def sort_outputs(values: np.ndarray) -> np.ndarray:
     """Return (n_outputs, n_rows) with each row's outputs in rising order."""
     ordered = values.copy()
     crossed = np.flatnonzero((values[1:] < values[:-1]).any(axis=0))
@@ -37,9 +37,7 @@ def sort_outputs(cpu: Backend, values: np.ndarray) -> np.ndarray:
     return ordered
 
 
-def curve_steps(
-    cpu: Backend, scores: np.ndarray, masses: np.ndarray, queries: Queries | None
-) -> np.ndarray:
+def curve_steps(scores: np.ndarray, masses: np.ndarray, queries: Queries | None) -> np.ndarray:
     """Return what lowering a threshold past each run of equal scores adds to two sums.
 
     `scores` and `masses` (2, n_rows) are by place; the masses are whole and add up to under 2^53.
@@ -63,7 +61,7 @@ def curve_steps(
     return steps
 
 
-def sum_ties(cpu: Backend, scores: np.ndarray, values: np.ndarray, queries: Queries) -> np.ndarray:
+def sum_ties(scores: np.ndarray, values: np.ndarray, queries: Queries) -> np.ndarray:
     """Describe each place's run of equal scores in its query. Arrays are float64, by place.
 
     The values are whole, and a query's add up to under 2^63. Returns (4, n_rows): the run's sum of
@@ -73,7 +71,7 @@ def sum_ties(cpu: Backend, scores: np.ndarray, values: np.ndarray, queries: Quer
     is_first[1:] |= scores[1:] != scores[:-1]
     starts, run = np.append(np.flatnonzero(is_first), len(scores)), is_first.cumsum()
     first, stop, places = starts.take(run - 1), starts.take(run), np.arange(len(scores))
-    before = np.append(0, cpu.sum_through(values))
+    before = np.append(0, sum_through(values))
     at_first = before.take(first)
     ties = np.empty((4, len(scores)))
     ties[0], ties[1] = before.take(stop) - at_first, stop - first

@@ -3,14 +3,13 @@
 import numpy as np
 
 from gpuboost.backends.numpy.exact_sum import _LEAST_EXPONENT, _LIMB_BITS
-from gpuboost.backends.protocol import Backend
 from gpuboost.collective import Collective
 
 CHUNK = 64
 
 
 def sum_groups(
-    cpu: Backend, values: np.ndarray, group: np.ndarray, n_groups: int, collective: Collective
+    values: np.ndarray, group: np.ndarray, n_groups: int, collective: Collective
 ) -> np.ndarray:
     """Return the `exact_sum` of each group's values, given float64 and int32 (n_rows)."""
     peaks, limbs = np.zeros(n_groups), np.zeros((2, n_groups), np.int64)
@@ -28,17 +27,17 @@ def sum_groups(
         return np.where(finite, (limbs[0] + limbs[1] * 2.0**-_LIMB_BITS) / scales, peaks)
 
 
-def sum_through(cpu: Backend, values: np.ndarray) -> np.ndarray:
+def sum_through(values: np.ndarray) -> np.ndarray:
     """Return the int64 cumulative sums, which may wrap, of whole numbers in float64 (n)."""
     return values.astype(np.int64).cumsum()
 
 
-def running_sum(cpu: Backend, values: np.ndarray) -> np.ndarray:
+def running_sum(values: np.ndarray) -> np.ndarray:
     """Return the cumulative sums of float64 (m, n) along n, added in one fixed order."""
     m, n = values.shape
     padded = np.zeros((m, -(-n // CHUNK) * CHUNK))
     padded[:, :n] = values
     sums = padded.reshape(m, -1, CHUNK).cumsum(axis=2)
     if n > CHUNK:
-        sums[:, 1:] += running_sum(cpu, sums[:, :, -1])[:, :-1, None]
+        sums[:, 1:] += running_sum(sums[:, :, -1])[:, :-1, None]
     return sums.reshape(m, -1)[:, :n]

@@ -7,7 +7,7 @@ from gpuboost.backends.protocol import Backend
 from gpuboost.backends.thresholds import ROW_MASS, midpoints, quantile_places
 
 
-def comparable(cpu: Backend, values: np.ndarray) -> np.ndarray:
+def comparable(values: np.ndarray) -> np.ndarray:
     """Return floats (m, n) as a contiguous array that `xp` sorts and compares exactly."""
     return np.ascontiguousarray(values)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuboost.backends.hashing import mix, uniform
-from gpuboost.backends.protocol import Backend
 from gpuboost.backends.queries import LARGEST_COST, RECIPROCAL_UNIT, Pairing, Queries, Swap
 from gpuboost.util.threads import chunk_slices
 
@@ -59,7 +58,6 @@ def _note_costs(
 
 
 def sum_pairs(
-    cpu: Backend,
     queries: Queries,
     pairing: Pairing,
     margin: np.ndarray,

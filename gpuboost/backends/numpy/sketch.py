@@ -6,7 +6,6 @@ import numpy as np
 
 from gpuboost.backends.crowded import CAP_ROUNDS, MASS_BITS, Crowded
 from gpuboost.backends.entries import Entries
-from gpuboost.backends.protocol import Backend
 from gpuboost.backends.state import BIN, FEATURE, Array, Cuts, Level, Trees
 from gpuboost.backends.thresholds import midpoints
 from gpuboost.util.threads import chunk_slices
@@ -38,7 +37,7 @@ def _capped_masses(hessians: np.ndarray, eps: float) -> np.ndarray:
     return masses
 
 
-def find_places(cpu: Backend, crowded: Crowded, hessians: np.ndarray) -> np.ndarray:
+def find_places(crowded: Crowded, hessians: np.ndarray) -> np.ndarray:
     """Return int32 (n_crowded, n_lines, 2): the places around each value that reaches a line."""
     entries, eps = crowded.entries, crowded.proposal.eps
     masses = _capped_masses(hessians, eps)
@@ -57,7 +56,6 @@ def find_places(cpu: Backend, crowded: Crowded, hessians: np.ndarray) -> np.ndar
 
 
 def write_cuts(
-    cpu: Backend,
     entries: Entries,
     values: np.ndarray,
     places: np.ndarray,
@@ -79,7 +77,7 @@ def write_cuts(
         firsts[bins[part]] = above
 
 
-def note_thresholds(cpu: Backend, trees: Trees, bins: Cuts, level: Level) -> None:
+def note_thresholds(trees: Trees, bins: Cuts, level: Level) -> None:
     """Store the thresholds of a level's best splits, before the bins move on. For one tree."""
     nodes = trees.nodes[0, level.first : level.stop]
     feature = nodes[:, FEATURE].clip(0, bins.n_features - 1)

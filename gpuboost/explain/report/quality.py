@@ -18,7 +18,7 @@ from gpuboost.explain.report.canvas import (
     canvas,
     commonest,
 )
-from gpuboost.explain.report.evidence import Evidence, decisions, draw_rows, estimates
+from gpuboost.explain.report.evidence import Evidence, decisions, draw_rows
 from gpuboost.explain.report.markup import (
     Html,
     bar,
@@ -41,24 +41,23 @@ def _scores(evidence: Evidence, booster: Booster, data: DMatrix) -> dict[str, fl
     own, label = booster.score(data), evidence.label
     if label is None or evidence.kind == "other":
         return own
-    is_known = booster is evidence.booster
-    predictions = evidence.predictions if is_known else estimates(booster, data, evidence.kind)
-    weighted = {"sample_weight": evidence.weight}
     usual: dict[str, float] = {}
+    objective = booster._objective
     if evidence.kind == "classes":
-        truth, guess = evidence.group, evidence.guess if is_known else decisions(booster, data)
+        truth, guess = evidence.group, decisions(booster, data)
+        weighted = {"sample_weight": evidence.weight}
         usual["accuracy"] = metrics.accuracy_score(truth, guess, **weighted)
         usual["F1, mean of classes"] = metrics.f1_score(
             truth, guess, average="macro", zero_division=0, **weighted
         )
-        if predictions.shape[1] == 2 and np.bincount(truth, evidence.weight, 2).all():
-            usual["auc"] = metrics.roc_auc_score(truth, predictions[:, 1], **weighted)
-    elif label.shape == predictions.shape:
-        errors = label - predictions
-        usual["rmse"] = np.sqrt(np.average(errors**2, 0, evidence.weight).mean())
-        usual["mae"] = np.average(np.abs(errors), 0, evidence.weight).mean()
-        if len(label) > 1:
-            usual["R²"] = round(metrics.r2_score(label, predictions, **weighted), 12) + 0
+        if len(evidence.group_names) == 2 and np.bincount(truth, evidence.weight, 2).all():
+            usual |= booster.score(data, "auc")
+    elif label.shape == evidence.predictions.shape:
+        if objective.probability_link not in (None, objective.link):  # It predicts log-odds.
+            return own
+        usual = booster.score(data, ["rmse", "mae", "r2"][: 2 + (len(label) > 1)])
+        if "r2" in usual:
+            usual["R²"] = round(usual.pop("r2"), 12) + 0
     return usual | own
 
 
