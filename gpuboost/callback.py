@@ -6,7 +6,7 @@ import pickle
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from gpuboost.metrics import is_maximized, over_folds
 from gpuboost.util.files import write_atomically
@@ -34,7 +34,7 @@ class TrainingCallback:
     `evals_log[data name][metric name]` lists the scores so far.
     """
 
-    EvalsLog = EvalsLog
+    EvalsLog: TypeAlias = EvalsLog
     # Set in a class whose `after_iteration` reads only the log, and so may run a few rounds late.
     can_lag = False
     # Set in a class that decides alike on every worker, which then need not confer.

@@ -1,6 +1,6 @@
 """`cv`, and what its folds' models say together."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -152,7 +152,7 @@ def cv(
     nfold: int = 3,
     stratified: bool = False,
     folds: Any = None,
-    metrics: str | Sequence[str] = (),
+    metrics: str | Collection[str] = (),
     obj: CustomObjective | None = None,
     *,
     maximize: bool | None = None,

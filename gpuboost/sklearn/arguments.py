@@ -138,6 +138,9 @@ class EstimatorArguments(XGBoostArguments):
         seed: int | None = None
         nthread: int | None = None
         use_label_encoder: bool | None = None
+        gpu_id: int | None = None
+        predictor: str | None = None
+        silent: int | None = None
 
     _help = {argument_for(name): describe(name) for name in PARAMETERS} | _DESCRIPTIONS
 
