@@ -31,7 +31,7 @@ else:
 
 
 @dataclass
-class _Rounds:
+class _RoundsByUpdate:
     """Implements `Rounds` through a booster's own methods, which can also revise old trees."""
 
     booster: Booster
@@ -59,7 +59,7 @@ class _Rounds:
 
 
 @dataclass
-class BoosterRounds(_Rounds):
+class BoosterRounds(_RoundsByUpdate):
     """Rounds that grow new trees, and whose scores stay on the device until a batch is done."""
 
     def __post_init__(self) -> None:
@@ -117,7 +117,7 @@ def train(
         raise ValueError(f"evals must pair each DMatrix with its own name, but has {names}.")
     chosen = standard_callbacks(callbacks, verbose_eval, early_stopping_rounds, maximize)
     booster = Booster(params, model_file=xgb_model)
-    kind = _Rounds if booster._params.process_type == "update" else BoosterRounds
+    kind = _RoundsByUpdate if booster._params.process_type == "update" else BoosterRounds
     with (
         config_context(verbosity=booster._params.verbosity),
         closing(kind(booster, dtrain, evals, obj, custom_metric)) as rounds,

@@ -52,7 +52,7 @@ def _mean_weight(targets: Targets) -> float:
 
 
 @dataclass
-class _Batch:
+class _TreeBatch:
     """Trees of a round that grow together."""
 
     sources: Array  # As for `Backend.sample_rows`.
@@ -103,7 +103,7 @@ class TreeLearner:
         self._followed: list[EvalState] = []  # Those that the batches add their leaves to.
         self._rate: float | None = None
 
-    def _make_batch(self, trees: slice) -> _Batch:
+    def _make_batch(self, trees: slice) -> _TreeBatch:
         backend, places = self.backend, None
         if self.sampler.needs_keys:
             numbers = np.arange(trees.start, trees.stop, dtype=np.int32) % self.trees_a_round
@@ -111,7 +111,7 @@ class TreeLearner:
             places = backend.to_device(np.column_stack([rounds, numbers]))
         draw: Repeated[None] = Repeated(backend, self.train.data._collective.size == 1)
         sources = backend.to_device(self.sources[trees])
-        return _Batch(sources, places, draw, Repeated(backend, self.grower.is_replayable))
+        return _TreeBatch(sources, places, draw, Repeated(backend, self.grower.is_replayable))
 
     def watch(self, watched: EvalState) -> None:
         is_binned = isinstance(watched.data._table, Binned)
@@ -161,12 +161,12 @@ class TreeLearner:
             self.flush()
         self.dropped = None
 
-    def _draw(self, batch: _Batch, gradients: Array) -> None:
+    def _draw(self, batch: _TreeBatch, gradients: Array) -> None:
         self.sampler.draw_features(self.trees, batch.places)
         if self.copies:
             self.sampler.draw_rows(self.trees, gradients, batch.sources)
 
-    def _grow(self, batch: _Batch) -> Records:
+    def _grow(self, batch: _TreeBatch) -> Records:
         backend, trees, sources = self.backend, self.trees, batch.sources
         n_nodes = self.grower.grow(self.sampler.n_features)
         records = backend.finalize_leaves(trees, n_nodes)

@@ -86,7 +86,7 @@ class ChainedTable:
         return self
 
 
-class _Survey:
+class _FirstPass:
     """What a first pass learns. Batches without rows are passed over: their types mean little."""
 
     def __init__(self) -> None:
@@ -195,12 +195,12 @@ def read_parts(
     batches: Iterable[Batch], reader: Reader, collective: Collective = SOLO
 ) -> tuple[Table, Schema, RowInfo]:
     """Read batches that stay in memory. The table shares their values."""
-    survey = _Survey()
+    first_pass = _FirstPass()
     tables = []
     for batch, table, own, fields in _read_each(batches, reader):
-        survey.add(batch, table, own, fields)
+        first_pass.add(batch, table, own, fields)
         tables.append((table, own))
-    return survey.finish(lambda schema: (conform(*each, schema) for each in tables), collective)
+    return first_pass.finish(lambda schema: (conform(*each, schema) for each in tables), collective)
 
 
 def _checksum(array: Array) -> int:
@@ -238,10 +238,10 @@ def _next_copy(pieces: Iterator[tuple[Table, int]], home: Backend) -> tuple[Tabl
 
 def read_stream(source: DataIter, reader: Reader) -> tuple[Table, Schema, RowInfo]:
     """Make a first pass. The table makes another whenever it is read, and holds it to the first."""
-    survey = _Survey()
+    first_pass = _FirstPass()
     marks = []
     for batch, table, own, fields in _read_each(each_batch(source), reader):
-        survey.add(batch, table, own, fields)
+        first_pass.add(batch, table, own, fields)
         with table.home.activate():
             marks += [mark for _, mark in _marked_pieces(table, own, fields)]
             table.home.wait()
@@ -267,7 +267,7 @@ def read_stream(source: DataIter, reader: Reader) -> tuple[Table, Schema, RowInf
         if next(expected, None) is not None:
             raise changed(row)
 
-    return survey.finish(parts, SOLO)
+    return first_pass.finish(parts, SOLO)
 
 
 def _as_asked(

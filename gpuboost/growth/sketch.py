@@ -30,7 +30,7 @@ def _row_masses(backend: Backend, n_rows: int, weight: Array | None) -> Array:
     return sample_masses(backend, backend.to_device(weight), np.arange(n_rows), SOLO)
 
 
-class _Layout:
+class _MovingCuts:
     """Cuts of a fixed shape. Only the thresholds of crowded features, which may repeat, can move.
 
     `Crowded` explains places.
@@ -120,7 +120,7 @@ def bin_entries(
 ) -> Entries:
     """Merge cells into the bins that `find_cuts` would take from all rows of the dense table."""
     xp, n_bins = backend.xp, count_bins(max_bin)
-    layout = _Layout(backend, entries, categories, weight, n_bins)
+    layout = _MovingCuts(backend, entries, categories, weight, n_bins)
     if len(layout.crowded):
         starts, sizes = layout.borders[layout.crowded], np.diff(layout.borders)[layout.crowded]
         cells = layout.values[backend.to_device(ranges(starts, sizes))]
@@ -136,7 +136,7 @@ def _row_hessian(xp: Any, h: Array) -> Array:
     return xp.sum_outputs(xp.where((h > 0) & (h < np.inf), h, 0.0))
 
 
-class Sketch(_Layout):
+class Sketch(_MovingCuts):
     """Global proposals: the candidates of `Proposal` over all of a tree's rows, as `cuts`."""
 
     def __init__(

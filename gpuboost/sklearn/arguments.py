@@ -10,7 +10,7 @@ from gpuboost.callback import TrainingCallback
 from gpuboost.params.table import PARAMETERS, describe
 from gpuboost.sklearn.constructor import complete_signature, declared_arguments, with_arguments
 
-Metric = str | Callable[..., float]
+GivenMetric = str | Callable[..., float]
 
 # The arguments that are no training parameter, or that take more here than in `train`.
 _DESCRIPTIONS = {
@@ -76,7 +76,7 @@ class XGBoostArguments(BaseEstimator):
     feature_types: Sequence[str] | None = None
     feature_weights: Any = None
     importance_type: str | None = None
-    eval_metric: Metric | Sequence[Metric] | None = None
+    eval_metric: GivenMetric | Sequence[GivenMetric] | None = None
     early_stopping_rounds: int | None = None
     callbacks: Sequence[TrainingCallback] | None = None
     random_state: int | np.random.RandomState | np.random.Generator | None = None
@@ -189,7 +189,7 @@ class EstimatorArguments(XGBoostArguments):
             raise ValueError(f"n_estimators must be an integer ≥ 0, not {count!r}.")
         return int(count)
 
-    def _listed_metrics(self) -> list[Metric]:
+    def _listed_metrics(self) -> list[GivenMetric]:
         given = self.eval_metric
         if given is None:
             return []

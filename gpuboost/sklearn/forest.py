@@ -8,7 +8,7 @@ from gpuboost.sklearn.constructor import with_arguments
 from gpuboost.sklearn.regressor import XGBRegressor
 
 
-class _Forest(XGBModel):
+class _RandomForest(XGBModel):
     learning_rate = 1.0
     subsample = colsample_bynode = 0.8
     reg_lambda = 1e-5
@@ -36,11 +36,11 @@ class _Forest(XGBModel):
 
 
 @with_arguments
-class XGBRFRegressor(_Forest, XGBRegressor):
+class XGBRFRegressor(_RandomForest, XGBRegressor):
     """A random forest for regression. Each tree draws 80% of the rows, and each node 80% of the
     columns; `learning_rate` is 1 and `reg_lambda` 1e-5."""
 
 
 @with_arguments
-class XGBRFClassifier(_Forest, XGBClassifier):
+class XGBRFClassifier(_RandomForest, XGBClassifier):
     """A random forest for classification, with the defaults of `XGBRFRegressor`."""
