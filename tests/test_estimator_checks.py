@@ -168,3 +168,11 @@ def test_a_forked_child_falls_back_or_is_told_to_spawn(cuda):
     theirs.close()
     np.testing.assert_array_equal(ours.recv(), expected)
     assert "spawn" in ours.recv()
+
+
+def test_a_pickle_that_kept_a_parameter_in_kwargs_has_it_by_name():
+    state = gb.XGBRFRegressor(eta=0.2).__getstate__()
+    del state["one_drop"], state["subsample"]
+    model = gb.XGBRFRegressor.__new__(gb.XGBRFRegressor)
+    model.__setstate__(state | {"kwargs": {"eta": 0.2, "one_drop": True}})
+    assert (model.one_drop, model.subsample, model.kwargs) == (True, 0.8, {"eta": 0.2})

@@ -54,3 +54,9 @@ def test_a_checkpoint_resumes_in_a_later_release(folder, monkeypatch, capsys):
     assert main(f"{line} whole.json".split()) == 0
     np.testing.assert_array_equal(predictions("resumed.json"), predictions("whole.json"))
     np.testing.assert_array_equal(predictions("resumed.json", 3), predictions("shops.json"))
+
+
+def test_an_objectives_older_name_is_recorded_as_todays(folder):
+    line = "train shops.csv --target price --rounds 1 --objective reg:linear --model m.json"
+    assert main(line.split()) == 0
+    assert record.read_record("m.run.json")[1]["objective"] == "reg:squarederror"
