@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import sys
 import time
 from itertools import pairwise
 from multiprocessing import forkserver
@@ -287,3 +288,18 @@ def test_a_killed_worker_is_an_error_and_the_fit_resumes(client, tmp_path):
     resumed = gbd.train(client, PARAMS, dtrain, 3, xgb_model=tmp_path / "model_2.ubj")["booster"]
     assert_same_trees(resumed, gb.train(PARAMS, gb.DMatrix(x, y), 6))
     assert_idle_and_usable(client)
+
+
+@pytest.mark.parametrize("predict", [gbd.predict, gbd.inplace_predict])
+def test_prediction_can_be_stepped_through_in_a_debugger(client, predict):
+    def read_variables(frame, event, argument):
+        return read_variables if frame.f_locals is not None else None
+
+    x, y = low_cardinality(20)
+    booster, before = gb.train(PARAMS, gb.DMatrix(x, y), 1), sys.gettrace()
+    sys.settrace(read_variables)
+    try:
+        lazy = predict(client, booster, da.from_array(x))
+    finally:
+        sys.settrace(before)
+    np.testing.assert_array_equal(lazy.compute(), booster.inplace_predict(x))

@@ -265,3 +265,12 @@ def test_a_notebook_shows_the_page_in_a_closed_frame(tmp_path, undrawn):
     ((tag, attributes),) = frames
     assert (tag, attributes["sandbox"]) == ("iframe", "")
     assert attributes["srcdoc"] == path.read_text("utf-8") and path == tmp_path / "report.html"
+
+
+def test_log_odds_are_scored_as_probabilities_against_fractions(write, undrawn):
+    x, y = low_cardinality(300, 2)
+    shares = 1 / (1 + np.exp(-y))
+    booster = gb.train({"objective": "binary:logitraw"}, gb.DMatrix(x, shares), 3)
+    page, chances = write(booster, x, shares), 1 / (1 + np.exp(-booster.inplace_predict(x)))
+    assert page.score("rmse") == number(metrics.root_mean_squared_error(shares, chances))
+    assert page.score("R²") == number(metrics.r2_score(shares, chances))

@@ -62,7 +62,8 @@ class Backend(Protocol):
     def activate(self, n_threads: int = 0) -> AbstractContextManager[Backend]:
         """Enclose every use of the backend: selects its device, allocator and CPU threads.
 
-        Leaving the outermost block waits for the device, so that the caller's arrays are free.
+        The block gets the backend. Leaving the outermost one waits for the device, so that the
+        caller's arrays are free.
         """
         ...
 

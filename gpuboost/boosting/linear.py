@@ -1,6 +1,5 @@
 """The linear booster: a round is one sweep of coordinate descent on the loss's expansion."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -24,7 +23,7 @@ from gpuboost.data.matrix import DMatrix
 from gpuboost.data.schema import Schema
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.table import Table
-from gpuboost.errors import ParameterWarning
+from gpuboost.errors import ParameterWarning, warn
 from gpuboost.model.model import Linear, Model
 from gpuboost.params import Params
 from gpuboost.util.threads import chunk_slices
@@ -70,9 +69,7 @@ def _columns(backend: Backend, table: Table, source: RawRows, schema: Schema) ->
 
 def _check_columns(data: DMatrix) -> None:
     if data._info.feature_weights is not None:
-        warnings.warn(
-            "feature_weights has no effect under gblinear.", ParameterWarning, stacklevel=2
-        )
+        warn("feature_weights has no effect under gblinear.", ParameterWarning)
     for feature in np.flatnonzero(data._schema.categorical)[:1].tolist():
         raise ValueError(
             f"gblinear takes numbers only, but column {data._schema.name_of(feature)!r} is "

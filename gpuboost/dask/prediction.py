@@ -43,7 +43,7 @@ def predict(
     `model` is a Booster, or what `train` returned. A frame gives a series or a frame with its
     index, and anything else an array.
     """
-    options = {k: v for k, v in locals().items() if k not in (*_OPERANDS, "missing")}
+    options = {k: v for k, v in locals().copy().items() if k not in (*_OPERANDS, "missing")}
     reader = data.reader if isinstance(data, DaskDMatrix) else None
     if reader is not None and missing is not None:
         raise ValueError("Give missing to the DaskDMatrix, not to predict.")
@@ -63,7 +63,7 @@ def inplace_predict(
     strict_shape: bool = False,
 ) -> Any:
     """Return `Booster.inplace_predict` lazily, for a Dask collection, as `predict` does."""
-    options = {k: v for k, v in locals().items() if k not in _OPERANDS}
+    options = {k: v for k, v in locals().copy().items() if k not in _OPERANDS}
     if isinstance(data, DaskDMatrix):
         raise TypeError("inplace_predict takes a Dask collection; predict takes a DaskDMatrix.")
     return map_predictions(_booster(model), partial(_inplace, options), data, base_margin)

@@ -115,7 +115,7 @@ class Objective:
     def predictions(self, margin: Array) -> Array:
         """Return what `predict` gives without `output_margin`."""
         with home_of(margin).activate() as home:
-            by_output = home.xp.ascontiguousarray(margin.reshape(len(margin), -1).T)
+            by_output = home.xp.ascontiguousarray(margin[None] if margin.ndim == 1 else margin.T)
             return by_row(self.transform(home, by_output))
 
     def probabilities(self, margin: Array) -> Array:

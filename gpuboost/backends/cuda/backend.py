@@ -57,7 +57,6 @@ class CudaBackend(Launcher):
         super().__init__(device, xp)
         self.name = f"cuda:{device.index}"
         self.description = device.model_name
-        self.bus_id = device.bus_id
 
     @contextmanager
     def activate(self, n_threads: int = 0) -> Iterator[Any]:

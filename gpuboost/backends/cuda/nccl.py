@@ -60,7 +60,7 @@ def find_obstacle(backend: Any, workers: Collective) -> str | None:
     """Return why these workers cannot use NCCL, if that is known without trying."""
     own = None
     if backend.is_gpu:
-        own = (gethostname(), backend.bus_id), load_runtime().has_nccl()
+        own = (gethostname(), backend.device.bus_id), load_runtime().has_nccl()
     gpus = [each for each in workers.gather(own) if each is not None]
     if 0 < len(gpus) < workers.size:
         raise ValueError(

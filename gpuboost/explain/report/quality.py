@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
+from gpuboost.backends import CPU
 from gpuboost.booster import Booster
 from gpuboost.data.matrix import DMatrix
 from gpuboost.explain.baseline import constant_model
@@ -18,7 +19,7 @@ from gpuboost.explain.report.canvas import (
     canvas,
     commonest,
 )
-from gpuboost.explain.report.evidence import Evidence, decisions, draw_rows
+from gpuboost.explain.report.evidence import Evidence, decisions, draw_rows, estimates
 from gpuboost.explain.report.markup import (
     Html,
     bar,
@@ -31,6 +32,9 @@ from gpuboost.explain.report.markup import (
     table,
     tag,
 )
+from gpuboost.metrics import make_metric, score_margin
+from gpuboost.objectives import complete_params, make_objective
+from gpuboost.objectives.targets import Targets
 
 _MOST_OUTPUTS = 3  # That get residual plots.
 _CALIBRATION_BINS = 10
@@ -42,7 +46,6 @@ def _scores(evidence: Evidence, booster: Booster, data: DMatrix) -> dict[str, fl
     if label is None or evidence.kind == "other":
         return own
     usual: dict[str, float] = {}
-    objective = booster._objective
     if evidence.kind == "classes":
         truth, guess = evidence.group, decisions(booster, data)
         weighted = {"sample_weight": evidence.weight}
@@ -53,11 +56,13 @@ def _scores(evidence: Evidence, booster: Booster, data: DMatrix) -> dict[str, fl
         if len(evidence.group_names) == 2 and np.bincount(truth, evidence.weight, 2).all():
             usual |= booster.score(data, "auc")
     elif label.shape == evidence.predictions.shape:
-        if objective.probability_link not in (None, objective.link):  # It predicts log-odds.
-            return own
-        usual = booster.score(data, ["rmse", "mae", "r2"][: 2 + (len(label) > 1)])
-        if "r2" in usual:
-            usual["R²"] = round(usual.pop("r2"), 12) + 0
+        # The estimates may be probabilities that the model's link does not give.
+        as_they_are = make_objective(complete_params({}))
+        chosen = [make_metric(name, as_they_are) for name in ("rmse", "mae", "r2")]
+        by_output = np.ascontiguousarray(estimates(booster, data, evidence.kind).T)
+        usual = score_margin(chosen, by_output, Targets(CPU, data._collective, data._info))
+        explained = round(usual.pop("r2"), 12) + 0
+        usual |= {"R²": explained} if len(label) > 1 else {}
     return usual | own
 
 
